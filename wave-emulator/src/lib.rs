@@ -3,6 +3,8 @@
 //! The emulator loads the HSACO that a GPU would and executes its machine code. It shares no code or table with the
 //! compiler, which it judges, and does no I/O. `docs/emulator.md` says what is modelled and what is not.
 //!
+//! What the `wave` crate does not re-export may change in any release.
+//!
 //! ```no_run
 //! use wave_emulator::{Argument, Buffer, CodeObject, Launch, Options};
 //!

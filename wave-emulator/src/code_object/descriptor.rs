@@ -1,8 +1,6 @@
 //! The 64-byte kernel descriptor, which says how the hardware sets up a wave (LLVM's "AMDGPU Usage" guide).
 
-use object::{Object, ObjectSymbol};
-
-use super::image::{Elf, Image};
+use super::image::{Image, Symbols};
 use super::malformed;
 use crate::Error;
 use crate::ops::mode::Mode;
@@ -40,10 +38,9 @@ pub(crate) enum UserData {
 }
 
 impl Descriptor {
-    pub(super) fn read(elf: &Elf, image: &Image, symbol: &str) -> Result<Self, Error> {
+    pub(super) fn read(symbols: &Symbols, image: &Image, symbol: &str) -> Result<Self, Error> {
         let bad = |what: &str| malformed(format_args!("the kernel descriptor `{symbol}` {what}"));
-        let found = elf.dynamic_symbols().chain(elf.symbols()).find(|found| found.name() == Ok(symbol));
-        let address = found.ok_or_else(|| bad("is missing"))?.address();
+        let address = symbols.address(symbol).ok_or_else(|| bad("is missing"))?;
         let bytes = image.bytes.get(address as usize..).and_then(|rest| rest.first_chunk::<64>());
         let words = bytes.ok_or_else(|| bad("is outside the segments"))?.as_chunks().0;
         let word = |offset: usize| u32::from_le_bytes(words[offset / 4]);
@@ -75,6 +72,9 @@ impl Descriptor {
             system_data: [7, 8, 9, 10].map(|bit| rsrc2 >> bit & 1 != 0),
             item_dims: (rsrc2 as usize >> 11 & 3).min(2) + 1,
         };
+        if !address.is_multiple_of(64) || !descriptor.entry.is_multiple_of(256) {
+            return Err(bad("must be aligned to 64 bytes, and its entry point to 256"));
+        }
         match image.index_of(descriptor.start()) {
             Some(_) => Ok(descriptor),
             None => Err(bad("has an entry point outside the code")),

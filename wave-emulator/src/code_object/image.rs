@@ -1,9 +1,10 @@
 //! The ELF file as a GPU's loader would map it: segments, relocations, and the code, decoded.
 
+use std::collections::HashMap;
 use std::ops::Range;
 
 use object::elf::{self, FileHeader64};
-use object::read::elf::{ElfFile64, FileHeader, ProgramHeader};
+use object::read::elf::{ElfFile64, ElfSection64, FileHeader, ProgramHeader};
 use object::{LittleEndian, Object, ObjectSection, ObjectSymbol, ObjectSymbolTable, RelocationFlags, RelocationTarget};
 use object::{SectionKind, SymbolKind};
 
@@ -53,7 +54,24 @@ pub(super) fn parse(bytes: &[u8]) -> Result<Elf<'_>, Error> {
     if header.e_type(LittleEndian) != elf::ET_DYN {
         return Err(malformed("it is not linked; link it with `ld.lld -shared`"));
     }
-    Elf::parse(bytes).map_err(damaged)
+    let elf = Elf::parse(bytes).map_err(damaged)?;
+    // Each would be read once for every header that names it, so a small file could take any time and memory.
+    let total = |sizes: &mut dyn Iterator<Item = u64>| sizes.fold(0, u64::saturating_add);
+    let segments = |kind| {
+        let chosen = elf.elf_program_headers().iter().filter(|segment| segment.p_type(LittleEndian) == kind);
+        total(&mut chosen.map(|segment| segment.p_filesz(LittleEndian)))
+    };
+    let code = total(&mut code_sections(&elf).map(|section| section.size()));
+    match code.max(segments(elf::PT_LOAD)).max(segments(elf::PT_NOTE)) {
+        claimed if claimed > bytes.len() as u64 => {
+            Err(malformed(format_args!("its headers claim {claimed} bytes, and the file has {}", bytes.len())))
+        }
+        _ => Ok(elf),
+    }
+}
+
+fn code_sections<'a, 'file>(elf: &'file Elf<'a>) -> impl Iterator<Item = ElfSection64<'a, 'file, LittleEndian>> {
+    elf.sections().filter(|section| section.kind() == SectionKind::Text)
 }
 
 fn processor_name(bytes: &[u8], processor: u32) -> String {
@@ -61,12 +79,35 @@ fn processor_name(bytes: &[u8], processor: u32) -> String {
     target.unwrap_or_else(|| format!("AMD GPU processor {processor:#x}"))
 }
 
-/// The addresses of the function that starts at `entry`; without a size, all that follows.
-pub(super) fn function_at(elf: &Elf, entry: u64) -> Range<u64> {
-    let mut symbols = elf.dynamic_symbols().chain(elf.symbols());
-    let symbol =
-        symbols.find(|symbol| symbol.kind() == SymbolKind::Text && symbol.address() == entry && symbol.size() > 0);
-    entry..symbol.map_or(u64::MAX, |symbol| entry.saturating_add(symbol.size()))
+/// The symbols of both tables. Where two agree, the first counts.
+pub(super) struct Symbols<'a> {
+    addresses: HashMap<&'a str, u64>,
+    /// The size of each function that states one, by its address.
+    functions: HashMap<u64, u64>,
+}
+
+impl<'a> Symbols<'a> {
+    pub fn read(elf: &Elf<'a>) -> Self {
+        let (mut addresses, mut functions) = (HashMap::new(), HashMap::new());
+        for symbol in elf.dynamic_symbols().chain(elf.symbols()) {
+            if let Ok(name) = symbol.name() {
+                addresses.entry(name).or_insert(symbol.address());
+            }
+            if symbol.kind() == SymbolKind::Text && symbol.size() > 0 {
+                functions.entry(symbol.address()).or_insert(symbol.size());
+            }
+        }
+        Self { addresses, functions }
+    }
+
+    pub fn address(&self, name: &str) -> Option<u64> {
+        self.addresses.get(name).copied()
+    }
+
+    /// The addresses of the function that starts at `entry`; without a size, all that follows.
+    pub fn function_at(&self, entry: u64) -> Range<u64> {
+        entry..self.functions.get(&entry).map_or(u64::MAX, |&size| entry.saturating_add(size))
+    }
 }
 
 impl Image {
@@ -131,7 +172,7 @@ fn relocate(elf: &Elf, bytes: &mut [u8]) -> Result<(), Error> {
 }
 
 fn decode_sections(elf: &Elf) -> Result<Vec<Instruction>, Error> {
-    let mut sections: Vec<_> = elf.sections().filter(|section| section.kind() == SectionKind::Text).collect();
+    let mut sections: Vec<_> = code_sections(elf).collect();
     sections.sort_by_key(|section| section.address());
     let (mut instructions, mut end) = (Vec::new(), 0);
     for section in sections {

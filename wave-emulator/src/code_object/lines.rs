@@ -38,10 +38,13 @@ impl Lines {
             let data = elf.section_by_name(id.name()).and_then(|section| section.data().ok());
             gimli::Result::Ok(EndianSlice::new(data.unwrap_or_default(), LittleEndian))
         })?;
-        let mut headers = dwarf.units();
+        let (mut headers, mut unread) = (dwarf.units(), elf.data().len());
         while let Some(header) = headers.next()? {
             let unit = dwarf.unit(header)?;
             let Some(program) = unit.line_program.clone() else { continue };
+            // Any number of units can name one program.
+            let Some(left) = unread.checked_sub(program.header().unit_length()) else { break };
+            unread = left;
             let (mut rows, mut files) = (program.rows(), HashMap::new());
             while let Some((header, row)) = rows.next_row()? {
                 let file = *files.entry(row.file_index()).or_insert(self.files.len());

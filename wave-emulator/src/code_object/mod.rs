@@ -37,10 +37,10 @@ impl CodeObject {
     /// Reads a code object. An instruction that the emulator does not know is an error only if a wave reaches it.
     pub fn load(bytes: &[u8]) -> Result<Self, Error> {
         let elf = image::parse(bytes)?;
-        let image = Arc::new(Image::load(&elf)?);
+        let (image, symbols) = (Arc::new(Image::load(&elf)?), image::Symbols::read(&elf));
         let kernels = notes::read(&elf)?.into_iter().map(|note| {
-            let descriptor = Descriptor::read(&elf, &image, &note.symbol)?;
-            let code = image::function_at(&elf, descriptor.entry);
+            let descriptor = Descriptor::read(&symbols, &image, &note.symbol)?;
+            let code = symbols.function_at(descriptor.entry);
             let (metadata, hidden) = note.into_metadata(&descriptor)?;
             Ok(Kernel { metadata, hidden, descriptor, code, image: Arc::clone(&image) })
         });
@@ -100,7 +100,8 @@ impl Kernel {
 }
 
 fn disassemble(image: &Image, addresses: &Range<u64>) -> Vec<Disassembly> {
-    let chosen = image.instructions.iter().filter(|instruction| addresses.contains(&instruction.address));
+    let rest = &image.instructions[image.instructions.partition_point(|it| it.address < addresses.start)..];
+    let chosen = rest.iter().take_while(|instruction| instruction.address < addresses.end);
     let describe = |instruction: &Instruction| Disassembly {
         address: instruction.address,
         size: instruction.size.into(),

@@ -30,6 +30,24 @@ fn files_that_are_not_gfx942_code_objects() {
 }
 
 #[test]
+fn headers_that_claim_too_much() {
+    let whole = Workshop::new().assemble(&["s_nop 0"]);
+    let number = |at: usize| u64::from_le_bytes(*whole[at..].first_chunk().unwrap());
+    let segments = (0..usize::from(whole[56])).map(|i| number(32) as usize + 56 * i);
+    let loads: Vec<_> = segments.filter(|&at| whole[at] == 1).collect();
+    let with = |fields: &[(usize, u64)]| {
+        let mut bytes = whole.clone();
+        for (at, (field, value)) in loads.iter().flat_map(|at| fields.iter().map(move |field| (at, field))) {
+            bytes[at + field..][..8].copy_from_slice(&value.to_le_bytes());
+        }
+        CodeObject::load(&bytes)
+    };
+    let (offset, file_size, memory_size) = (8, 32, 40);
+    assert_says(with(&[(memory_size, 1 << 40)]), "past the emulator's limit of 256 MiB");
+    assert_says(with(&[(offset, 0), (file_size, whole.len() as u64)]), &format!("the file has {}", whole.len()));
+}
+
+#[test]
 fn instructions_that_cannot_run_are_named_when_reached() {
     let cases = [
         (".long 0xfc000000, 0", "`.long 0xfc000000, 0x00000000` at 0x"),
