@@ -1,6 +1,6 @@
 //! From a dict of Python objects to a launch. This runs for each launch, so all that can be kept is in `form`.
 
-use crate::dlpack::{self, Home, Library};
+use crate::dlpack::{self, Home, Library, Owner};
 use crate::form::{Form, Forms, Slot};
 use crate::refuse;
 use pyo3::intern;
@@ -17,7 +17,22 @@ type Few<T> = SmallVec<[T; 10]>;
 pub(crate) struct Call {
     form: Arc<Form>,
     values: Few<Value>,
-    _owners: Few<Py<PyAny>>,
+}
+
+/// What keeps the tensors of a [`Call`] alive, each with its place among the parameters.
+pub(crate) struct Owners(Arc<Form>, Few<(usize, Owner)>);
+
+impl Owners {
+    /// Refuses a later launch on memory that a tensor has given up.
+    pub fn check(&self, py: Python) -> PyResult<()> {
+        for (i, owner) in &self.1 {
+            if owner.has_moved(py)? {
+                let name = &self.0.parameters[*i].name;
+                return Err(refuse(format!("`{name}` has other memory than when it was bound; call `bind` again")));
+            }
+        }
+        Ok(())
+    }
 }
 
 enum Value {
@@ -43,7 +58,7 @@ impl Call {
         arguments: &Bound<PyDict>,
         stream: Option<usize>,
         target: Option<&str>,
-    ) -> PyResult<(Self, Queue)> {
+    ) -> PyResult<(Self, Owners, Queue)> {
         let given = arguments.iter().filter(|(_, object)| !object.is_none());
         let given = given.map(|(name, object)| Ok((name.cast_into::<PyString>()?, object)));
         let given: Few<_> = given.collect::<PyResult<_>>()?;
@@ -80,7 +95,7 @@ impl Call {
         let dtypes: Few<_> = tensors.iter().map(|it| it.as_ref().map(|it| it.tensor.dtype())).collect();
         let form = forms.find(&names, &dtypes).map_err(refuse)?;
         let (mut values, mut owners) = (Few::new(), Few::new());
-        for (parameter, slot) in form.parameters.iter().zip(&form.slots) {
+        for (place, (parameter, slot)) in form.parameters.iter().zip(&form.slots).enumerate() {
             values.push(match *slot {
                 Slot::Default => Value::Number(0.0),
                 Slot::Given(i) | Slot::Repeated(i) => match tensors[i].take() {
@@ -89,15 +104,15 @@ impl Call {
                         return Err(refuse(format!("the output `{}` is read-only", parameter.name)));
                     }
                     Some(it) => {
-                        owners.push(it.owner);
+                        owners.push((place, it.owner));
                         Value::Tensor(it.tensor)
                     }
                 },
             });
         }
-        let mut call = Self { form, values, _owners: owners };
+        let (owners, mut call) = (Owners(form.clone(), owners), Self { form, values });
         call.complete()?;
-        Ok((call, queue))
+        Ok((call, owners, queue))
     }
 
     /// Works out what depends on the dims' lengths: default scalars, and the shapes of inputs that are broadcast.

@@ -53,6 +53,12 @@ struct RawTensor {
     byte_offset: u64,
 }
 
+impl RawTensor {
+    fn address(&self) -> u64 {
+        self.data as u64 + self.byte_offset
+    }
+}
+
 /// `DLManagedTensorVersioned`.
 #[repr(C)]
 struct Versioned {
@@ -157,13 +163,30 @@ pub(crate) struct Borrowed {
     pub tensor: AnyTensor,
     /// Whether a write would reach the caller's tensor.
     pub writable: bool,
-    pub owner: Py<PyAny>,
+    pub owner: Owner,
+}
+
+/// What keeps a tensor's memory alive.
+pub(crate) struct Owner {
+    object: Py<PyAny>,
+    /// A capsule holds the memory. A tensor that its library's table gave may later drop it, for other memory or none.
+    lent: Option<(Library, u64)>,
+}
+
+impl Owner {
+    /// Whether the memory is no longer the tensor's, as after PyTorch's `resize_` or `set_`.
+    pub fn has_moved(&self, py: Python) -> PyResult<bool> {
+        let Some((library, address)) = self.lent else { return Ok(false) };
+        Ok(library.view(self.object.bind(py))?.address() != address)
+    }
 }
 
 /// Views `object` through its library's table. No stream is made to wait.
 pub(crate) fn view(name: &str, object: &Bound<PyAny>, library: Library, home: Home, on: &Device) -> PyResult<Borrowed> {
-    let tensor = tensor(name, &library.view(object)?, home, on)?;
-    Ok(Borrowed { tensor, writable: true, owner: object.clone().unbind() })
+    let raw = library.view(object)?;
+    let tensor = tensor(name, &raw, home, on)?;
+    let owner = Owner { object: object.clone().unbind(), lent: Some((library, raw.address())) };
+    Ok(Borrowed { tensor, writable: true, owner })
 }
 
 /// Views `object` through `__dlpack__`. Its library makes `stream` wait for the work that fills it.
@@ -194,7 +217,7 @@ pub(crate) fn export(name: &str, object: &Bound<PyAny>, stream: usize, home: Hom
         }
     };
     let (tensor, writable) = (tensor(name, raw, home, on)?, flags & (READ_ONLY | IS_COPIED) == 0);
-    Ok(Borrowed { tensor, writable, owner: capsule.into_any().unbind() })
+    Ok(Borrowed { tensor, writable, owner: Owner { object: capsule.into_any().unbind(), lent: None } })
 }
 
 /// The caller keeps the owner of `raw` beside the result.
@@ -213,6 +236,6 @@ fn tensor(name: &str, raw: &RawTensor, home: Home, device: &Device) -> PyResult<
     };
     let strides = strides.map_err(|_| refuse(format!("`{name}` has a negative stride; pass a copy")))?;
     // SAFETY: the owner vouches for the memory.
-    let tensor = unsafe { AnyTensor::from_raw(device, dtype, raw.data as u64 + raw.byte_offset, &shape, &strides) };
+    let tensor = unsafe { AnyTensor::from_raw(device, dtype, raw.address(), &shape, &strides) };
     tensor.map_err(|why| refuse(format!("`{name}`: {why}")))
 }

@@ -4,7 +4,7 @@ mod call;
 mod dlpack;
 mod form;
 
-use call::{Call, Queue};
+use call::{Call, Owners, Queue};
 use form::{Forms, Source};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyMapping};
@@ -54,16 +54,16 @@ impl Kernel {
         target: Option<&str>,
         check: bool,
     ) -> PyResult<()> {
-        let (mut call, queue) = Call::gather(&self.0, &dict(arguments)?, stream, target)?;
+        let (mut call, _owners, queue) = Call::gather(&self.0, &dict(arguments)?, stream, target)?;
         arguments.py().detach(|| call.run(&queue.device, check, AnyKernel::launch)).map_err(refuse)
     }
 
     /// Compiles the kernel for these arguments, and gives a `Launch` that keeps them. Several threads can do so at once.
     #[pyo3(signature = (arguments, *, stream = None, target = None))]
     fn bind(&self, arguments: &Bound<PyAny>, stream: Option<usize>, target: Option<&str>) -> PyResult<Launch> {
-        let (mut call, queue) = Call::gather(&self.0, &dict(arguments)?, stream, target)?;
+        let (mut call, owners, queue) = Call::gather(&self.0, &dict(arguments)?, stream, target)?;
         arguments.py().detach(|| call.run(&queue.device, false, AnyKernel::prepare)).map_err(refuse)?;
-        Ok(Launch { call: Mutex::new(call), queue })
+        Ok(Launch { call: Mutex::new(call), owners, queue })
     }
 }
 
@@ -75,12 +75,14 @@ fn dict<'py>(mapping: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyDict>> {
 #[pyclass(frozen, module = "wave_rs")]
 struct Launch {
     call: Mutex<Call>,
+    owners: Owners,
     queue: Queue,
 }
 
 #[pymethods]
 impl Launch {
     fn __call__(&self, py: Python) -> PyResult<()> {
+        self.owners.check(py)?;
         let device = self.queue.now(py)?;
         let run = || self.call.lock().unwrap_or_else(PoisonError::into_inner).run(&device, false, AnyKernel::launch);
         py.detach(run).map_err(refuse)

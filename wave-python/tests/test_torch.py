@@ -186,6 +186,16 @@ def test_a_negated_view_keeps_its_sign_or_is_refused(device: str) -> None:
         wave_rs.Kernel("softmax")({"x": x, "out": torch.empty(4, 8, device=device)})
 
 
+def test_a_bound_launch_refuses_memory_that_its_tensor_gave_up(device: str) -> None:
+    x, out = normal(4, 8).to(device), normal(4, 8).to(device)
+    launch = wave_rs.Kernel("softmax").bind({"x": x, "out": out})
+    launch()
+    assert error(out, x.double().softmax(-1)) < 1e-3
+    out.set_(normal(4, 8).to(device))
+    with pytest.raises(wave_rs.Error, match="`out` has other memory"):
+        launch()
+
+
 def test_wrong_pages_are_refused_on_request(device: str) -> None:
     q, cache = normal(1, 1, 16), normal(2, 4, 1, 16)
     tensors = {"q": q, "k_cache": cache, "v_cache": cache, "block_table": integers([[2]]), "seq_lens": integers([3])}
