@@ -1,10 +1,12 @@
 #!/usr/bin/env bash
-# Runs each fuzz target for some seconds (600 by default), under a memory cap. It needs `cargo install cargo-fuzz`.
+# fuzz.sh [SECONDS [TARGET...]] runs each fuzz target, or those named, for 600 seconds or as many, under a memory cap.
+# It needs `cargo install cargo-fuzz`.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
 # What is fuzzed is safe Rust but for the emulator's SIMD, so it goes without a sanitizer, which would need nightly.
-for target in $(cargo fuzz list); do
+targets=${*:2}
+for target in ${targets:-$(cargo fuzz list)}; do
     cargo fuzz run --sanitizer none --debug-assertions "$target" -- \
-        -max_total_time="${1:-600}" -rss_limit_mb=2048 -timeout=20 -verbosity=0 -print_final_stats=1
+        -max_total_time="${1:-600}" -rss_limit_mb=2048 -timeout=20 -print_final_stats=1
 done
