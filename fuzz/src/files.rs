@@ -7,11 +7,15 @@ use wave::Result;
 
 static FILES: Mutex<BTreeMap<PathBuf, Vec<u8>>> = Mutex::new(BTreeMap::new());
 
-pub fn read(path: &Path) -> Result<Vec<u8>> {
+pub fn read(path: &Path, _limit: wave_runtime::limits::Limit) -> Result<Vec<u8>> {
     Ok(FILES.lock().unwrap()[path].clone())
 }
 
 pub fn write(path: impl AsRef<Path>, bytes: &[u8]) -> Result<()> {
     FILES.lock().unwrap().insert(path.as_ref().into(), bytes.into());
     Ok(())
+}
+
+pub fn say(line: impl ToString) {
+    std::hint::black_box(line.to_string());
 }

@@ -57,7 +57,7 @@ impl Bench {
         let configurations = self.configurations()?;
         let device = open_device(self.device.as_deref())?;
         if !device.is_gpu() {
-            eprintln!("note: {} is not a GPU, so results are checked and not timed", device.name());
+            files::say(format_args!("note: {} is not a GPU, so results are checked and not timed", device.name()));
         }
         let mut outcomes = Vec::new();
         let inputs_of =
@@ -97,6 +97,12 @@ impl Bench {
             None => vec![(self.kernel.clone().unwrap_or_default(), Ok(Vec::new()))],
         };
         let points = self.sweeps.points()?;
+        if rows.len() * points.len() > sheet::MOST_CONFIGURATIONS {
+            let (count, most) = (rows.len() * points.len(), sheet::MOST_CONFIGURATIONS);
+            return Err(Error::new(format!(
+                "the list and the sweeps give {count} configurations, and the limit is {most}"
+            )));
+        }
         let mut configurations = Vec::new();
         for ((kernel, own), point) in rows.iter().flat_map(|row| points.iter().map(move |point| (row, point))) {
             let pairs = [&self.settings.pairs[..], own.as_deref().unwrap_or_default(), point].concat();
@@ -161,7 +167,7 @@ impl Problem<'_> {
     fn worst_error(&self, recipe: &Recipe, result: &AnyTensor) -> Result<f64> {
         let outer = &result.shape()[..result.shape().len() - 1];
         let error = |sample: usize| {
-            let mut random = fastrand::Rng::with_seed(sample as u64);
+            let mut random = fastrand::Rng::with_seed(sample as u64).fork();
             let pick = |&len: &usize| [0, len - 1].get(sample).copied().unwrap_or_else(|| random.usize(..len));
             let index: Vec<_> = outer.iter().map(pick).collect();
             let row = index[1..].iter().try_fold(result.select(0, index[0])?, |view, &i| view.select(0, i))?;
@@ -176,7 +182,7 @@ impl Problem<'_> {
 impl Outcome {
     fn print(&self) -> Result<()> {
         if let Some(failure) = &self.failure {
-            eprintln!("error: {}: {failure}", self.configuration);
+            files::say(format_args!("error: {}: {failure}", self.configuration));
             return Ok(());
         }
         let rate = match (self.tflops, self.gigabytes_per_second) {

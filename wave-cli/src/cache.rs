@@ -39,7 +39,7 @@ impl Cache {
                     ));
                 }
                 Err(error) => {
-                    eprintln!("error: {error}");
+                    files::say(format_args!("error: {error}"));
                     unreadable += 1;
                 }
             }

@@ -4,7 +4,8 @@ use crate::recipe::Recipe;
 use crate::{Settings, files, progress, sheet};
 use rayon::prelude::*;
 use std::path::{Path, PathBuf};
-use wave::{Bundle, Error, Result, Target};
+use wave::{AnyKernel, Bundle, Compiled, Error, Result, Target};
+use wave_runtime::limits;
 
 #[derive(clap::Args)]
 pub(crate) struct Compile {
@@ -40,8 +41,14 @@ impl Compile {
                     Some(list) => bundle_list(list, pairs, targets)?,
                     None => recipe().and_then(|recipe| bundle(recipe.name(), &recipe, targets))?,
                 };
-                files::write(path, &bundle.to_bytes())?;
-                eprintln!("wrote {} with {}", path.display(), bundle.names().collect::<Vec<_>>().join(", "));
+                let bytes = bundle.to_bytes();
+                limits::BUNDLE.check("the bundle", bytes.len() as u64)?;
+                files::write(path, &bytes)?;
+                files::say(format_args!(
+                    "wrote {} with {}",
+                    path.display(),
+                    bundle.names().collect::<Vec<_>>().join(", ")
+                ));
                 return Ok(());
             }
             (None, Some(out), &[target]) => Folder { out, target, stages: self.stages },
@@ -51,8 +58,8 @@ impl Compile {
             return folder.compile_list(list, pairs);
         }
         let recipe = recipe()?;
-        folder.compile(&recipe, recipe.name())?;
-        eprintln!("wrote {}", folder.path(recipe.name(), folder.code_suffix()).display());
+        folder.write(recipe.name(), &folder.compile(&recipe)?)?;
+        files::say(format_args!("wrote {}", folder.path(recipe.name(), folder.code_suffix()).display()));
         Ok(())
     }
 }
@@ -72,7 +79,7 @@ fn bundle_list(list: &Path, pairs: &[(String, String)], targets: &[Target]) -> R
     let (mut whole, mut failures) = (Bundle::new(), 0);
     for (row, part) in rows.iter().zip(parts) {
         if let Err(error) = part.and_then(|part| whole.merge(part)) {
-            eprintln!("error: {}, line {}: {error}", list.display(), row.line);
+            files::say(format_args!("error: {}, line {}: {error}", list.display(), row.line));
             failures += 1;
         }
     }
@@ -95,9 +102,13 @@ impl Folder {
         files::make_folder(&self.out)?;
         let bar = progress::bar(rows.len() as u64, "configurations");
         let compile_row = |row: &sheet::Row| {
-            let outcome = row.recipe(pairs).and_then(|recipe| self.compile(&recipe, &row.name));
+            let outcome = row.recipe(pairs).and_then(|recipe| self.compile(&recipe));
             bar.inc(1);
-            let Err(error) = outcome else { return Ok(None) };
+            let error = match outcome {
+                // A disk that refuses is no fault of the row's, so its earlier files stay.
+                Ok(compiled) => return self.write(&row.name, &compiled).map(|()| None),
+                Err(error) => error,
+            };
             // Files of an earlier run would pass for this row's.
             [".mlir", ".json", self.code_suffix()]
                 .iter()
@@ -105,13 +116,12 @@ impl Folder {
             let text = format!("error: {}, line {}: {error}\n", list.display(), row.line);
             files::write(&self.path(&row.name, "_error.txt"), text.as_bytes()).map(|()| Some(text))
         };
-        let outcomes: Vec<_> = rows.par_iter().map(compile_row).collect();
+        let failures: Vec<_> = rows.par_iter().map(compile_row).filter_map(Result::transpose).collect::<Result<_>>()?;
         drop(bar);
-        let failures: Vec<_> = outcomes.into_iter().filter_map(Result::transpose).collect::<Result<_>>()?;
-        failures.iter().for_each(|text| eprint!("{text}"));
+        failures.iter().for_each(|text| files::say(text.trim_end()));
         let (total, folder) = (rows.len(), self.out.display());
         if failures.is_empty() {
-            eprintln!("compiled {total} of {total} configurations into {folder}");
+            files::say(format_args!("compiled {total} of {total} configurations into {folder}"));
             return Ok(());
         }
         Err(Error::new(format!(
@@ -120,13 +130,19 @@ impl Folder {
         )))
     }
 
-    fn compile(&self, recipe: &Recipe, name: &str) -> Result<()> {
+    fn compile(&self, recipe: &Recipe) -> Result<(AnyKernel, Compiled)> {
         let kernel = recipe.ahead_of_time()?;
-        let compiled = kernel.compile(self.target)?;
+        kernel.compile(self.target).map(|compiled| (kernel, compiled))
+    }
+
+    fn write(&self, name: &str, (kernel, compiled): &(AnyKernel, Compiled)) -> Result<()> {
         files::make_folder(&self.out)?;
-        files::write(&self.path(name, ".mlir"), compiled.mlir().as_bytes())?;
-        files::write(&self.path(name, ".json"), compiled.plan().as_bytes())?;
-        files::write(&self.path(name, self.code_suffix()), compiled.code())?;
+        // Together, since a new plan would launch an earlier run's code wrongly.
+        files::replace(&[
+            (&self.path(name, ".mlir"), compiled.mlir().as_bytes()),
+            (&self.path(name, ".json"), compiled.plan().as_bytes()),
+            (&self.path(name, self.code_suffix()), compiled.code()),
+        ])?;
         if self.stages {
             let (folder, ir) = (self.path(name, ".stages"), kernel.ir()?);
             files::make_folder(&folder)?;

@@ -6,6 +6,7 @@ use serde::Deserialize;
 use std::path::PathBuf;
 use wave::{Error, Result, bf16, f16};
 use wave_emulator::{Argument, Buffer, CodeObject, Launch, Options};
+use wave_runtime::limits;
 
 #[derive(clap::Args)]
 pub(crate) struct Emulate {
@@ -53,7 +54,7 @@ enum Arg {
     U64(u64),
     F16(f64),
     BF16(f64),
-    F32(f32),
+    F32(f64),
     F64(f64),
     /// A struct or a vector, by value.
     Bytes(Vec<u8>),
@@ -61,14 +62,14 @@ enum Arg {
 
 impl Emulate {
     pub fn run(self) -> Result<()> {
-        let code = CodeObject::load(&files::read(&self.code)?);
+        let code = CodeObject::load(&files::read(&self.code, limits::CODE_OBJECT)?);
         let code = code.map_err(|why| Error::new(format!("{}: {why}", self.code.display())))?;
-        let launch = files::read(&self.launch)?;
+        let launch = files::read(&self.launch, limits::LAUNCH_FILE)?;
         let launch: LaunchFile = serde_json::from_slice(launch.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&launch))
             .map_err(|why| Error::new(format!("{} is not a launch file: {why}", self.launch.display())))?;
 
         // The kernel works on the file's own bytes, which are then the output file.
-        let mut file = files::read(&self.input)?;
+        let mut file = files::read(&self.input, limits::tensor_file())?;
         let (header, metadata) = SafeTensors::read_metadata(&file).map_err(|why| host::malformed(&self.input, why))?;
         let mut places: Vec<_> = metadata.tensors().into_iter().map(|(name, info)| (info.data_offsets, name)).collect();
         places.sort();
@@ -91,7 +92,7 @@ impl Emulate {
         let report = report.map_err(|why| Error::new(why.to_string()))?;
         drop((buffers, progress));
 
-        report.findings.iter().for_each(|finding| eprintln!("{finding}\n"));
+        report.findings.iter().for_each(|finding| files::say(format_args!("{finding}\n")));
         files::write(&self.out, &file)?;
         self.checks.write_counters(report.counters.as_slice())?;
         match report.findings.len() {
@@ -102,6 +103,16 @@ impl Emulate {
     }
 
     fn argument(&self, arg: &Arg, tensors: &[&str]) -> Result<Argument> {
+        let overflowed = match *arg {
+            Arg::F16(value) => f16::from_f64(value).is_infinite().then_some((value, "f16")),
+            Arg::BF16(value) => bf16::from_f64(value).is_infinite().then_some((value, "bf16")),
+            Arg::F32(value) => (value as f32).is_infinite().then_some((value, "f32")),
+            _ => None,
+        };
+        if let Some((value, dtype)) = overflowed {
+            return Err(Error::new(format!("{}: {value:e} is too large for {dtype}", self.launch.display()))
+                .help("give an infinity by its bits, as a `u16` or a `u32`"));
+        }
         Ok(Argument::Value(match arg {
             Arg::Tensor(name) => {
                 return tensors.iter().position(|tensor| tensor == name).map(Argument::buffer).ok_or_else(|| {
@@ -119,7 +130,7 @@ impl Emulate {
             Arg::U64(value) => value.to_le_bytes().into(),
             Arg::F16(value) => f16::from_f64(*value).to_le_bytes().into(),
             Arg::BF16(value) => bf16::from_f64(*value).to_le_bytes().into(),
-            Arg::F32(value) => value.to_le_bytes().into(),
+            Arg::F32(value) => (*value as f32).to_le_bytes().into(),
             Arg::F64(value) => value.to_le_bytes().into(),
             Arg::Bytes(bytes) => bytes.clone(),
         }))

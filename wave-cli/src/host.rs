@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use wave::{AnyTensor, DType, Device, Error, Result};
 use wave_core::Literal;
+use wave_runtime::limits;
 
 /// Tensors by name.
 pub type Tensors = BTreeMap<String, HostTensor>;
@@ -42,9 +43,7 @@ impl HostTensor {
     pub fn from_values(dtype: DType, shape: &[usize], values: impl IntoIterator<Item = f64>) -> Result<Self> {
         let (size, count) =
             (dtype.bytes() as usize, shape.iter().fold(1, |count: usize, &len| count.saturating_mul(len)));
-        let mut bytes = Vec::new();
-        let no_room = |_| Error::new(format!("the host has no room for a tensor of shape {shape:?}"));
-        bytes.try_reserve_exact(count.saturating_mul(size)).map_err(no_room)?;
+        let mut bytes = limits::room_for(format_args!("a tensor of shape {shape:?}"), count.saturating_mul(size))?;
         let encode = |value| Literal::from_f64(dtype, value).bits.to_le_bytes().into_iter().take(size);
         bytes.extend(values.into_iter().take(count).flat_map(encode));
         while (1..count * size).contains(&bytes.len()) {
@@ -57,7 +56,8 @@ impl HostTensor {
     pub fn random(dtype: DType, shape: &[usize], seed: u64) -> Result<Self> {
         // A large tensor repeats after this many elements, which is prime, so no stride meets the repeat.
         const PERIOD: usize = 1_000_003;
-        let mut random = fastrand::Rng::with_seed(seed);
+        // The seed is the generator's state as it is, and neighbouring states give numbers that are alike.
+        let mut random = fastrand::Rng::with_seed(seed).fork();
         let draw = || match dtype.is_float() {
             true => (-2.0 * (1.0 - random.f64()).ln()).sqrt() * (std::f64::consts::TAU * random.f64()).cos(),
             false => random.i8(..).into(),
@@ -101,7 +101,7 @@ pub(crate) fn malformed(path: &Path, why: impl std::fmt::Display) -> Error {
 
 /// Reads every tensor of a safetensors file.
 pub fn load(path: &Path) -> Result<Tensors> {
-    let bytes = files::read(path)?;
+    let bytes = files::read(path, limits::tensor_file())?;
     let file = SafeTensors::deserialize(&bytes).map_err(|why| malformed(path, why))?;
     let tensors = file.iter().map(|(name, view)| {
         let unknown =
@@ -122,4 +122,21 @@ pub fn save(path: &Path, tensors: &Tensors) -> Result<()> {
         views.push((name, TensorView::new(pair.1, shape.clone(), bytes).map_err(|why| refuse(why.to_string()))?));
     }
     files::write(path, &safetensors::serialize(views, None).map_err(|why| refuse(why.to_string()))?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn neighbouring_seeds_give_unrelated_tensors() {
+        const COUNT: usize = 4096;
+        for (dtype, seed) in [DType::F32, DType::I8].into_iter().flat_map(|dtype| (0..8).map(move |seed| (dtype, seed)))
+        {
+            let [a, b] = [seed, seed + 1].map(|seed| HostTensor::random(dtype, &[COUNT], seed).unwrap().values(&[]));
+            let dot = |a: &[f64], b: &[f64]| a.iter().zip(b).map(|(a, b)| a * b).sum::<f64>();
+            let deviations = dot(&a, &b) / (dot(&a, &a) * dot(&b, &b) / COUNT as f64).sqrt();
+            assert!(deviations.abs() < 4.0, "{dtype} from {seed} and the next: {deviations:.1} deviations");
+        }
+    }
 }

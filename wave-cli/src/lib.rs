@@ -6,6 +6,7 @@ mod cache;
 mod compile;
 mod emulate;
 mod files;
+mod flags;
 pub mod host;
 mod inspect;
 mod list;
@@ -19,11 +20,9 @@ mod sheet;
 mod tune;
 
 use clap::{CommandFactory, Parser, Subcommand};
-use serde_json::Value;
+use flags::{Checks, Settings, Sweeps, open_device};
 use std::ffi::OsString;
-use std::path::PathBuf;
 use std::process::ExitCode;
-use wave::{Counters, Device, Error, Result};
 
 /// GPU kernels written as Rust functions: compile, run, check and time the library's kernels
 #[derive(Parser)]
@@ -70,7 +69,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
     };
     outcome.map_or_else(
         |error| {
-            eprintln!("error: {error}");
+            files::say(format_args!("error: {error}"));
             ExitCode::FAILURE
         },
         |()| ExitCode::SUCCESS,
@@ -80,76 +79,4 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
 /// Ends the process as clap does for flags that do not go together.
 fn wrong_usage(message: &str) -> ! {
     Cli::command().error(clap::error::ErrorKind::ArgumentConflict, message).exit()
-}
-
-/// The `--set` flags.
-#[derive(clap::Args)]
-struct Settings {
-    /// A size (M=4096), a setting of the kernel (dtype=bf16) or a constraint (workgroup.M=128)
-    #[arg(long = "set", value_name = "NAME=VALUE", value_parser = name_and_value)]
-    pairs: Vec<(String, String)>,
-}
-
-/// The `--sweep` flags.
-#[derive(clap::Args)]
-struct Sweeps {
-    /// Try each of these values; several sweeps give every combination
-    #[arg(long, value_name = "NAME=V1,V2", value_parser = name_and_value)]
-    sweep: Vec<(String, String)>,
-}
-
-impl Sweeps {
-    /// Every combination, as names and values.
-    fn points(&self) -> Result<Vec<Vec<(String, String)>>> {
-        const MOST: usize = 1 << 16;
-        let mut points = vec![Vec::new()];
-        for (name, values) in &self.sweep {
-            let pairs: Vec<_> = values.split(',').map(|value| [(name.clone(), value.trim().to_owned())]).collect();
-            if points.len() * pairs.len() > MOST {
-                return Err(Error::new(format!("the sweeps give more than {MOST} combinations")));
-            }
-            points = points.iter().flat_map(|point| pairs.iter().map(|pair| [&point[..], pair].concat())).collect();
-        }
-        Ok(points)
-    }
-}
-
-fn name_and_value(text: &str) -> Result<(String, String), &'static str> {
-    let (name, value) = text.split_once('=').ok_or("it must have the form NAME=VALUE")?;
-    Ok((name.trim().to_owned(), value.trim().to_owned()))
-}
-
-/// The flags that ask something of the emulator.
-#[derive(clap::Args)]
-struct Checks {
-    /// Look for races, bad accesses and missing waits, in the emulator
-    #[arg(long)]
-    check: bool,
-    /// Write the emulator's counts of instructions and bytes
-    #[arg(long, value_name = "FILE.json")]
-    counters: Option<PathBuf>,
-}
-
-impl Checks {
-    /// Writes the sum over the dispatches, if it was asked for.
-    fn write_counters(&self, dispatches: &[Counters]) -> Result<()> {
-        fn add(total: &mut Value, part: &Value) {
-            match total {
-                Value::Object(total) => total.iter_mut().for_each(|(key, total)| add(total, &part[key])),
-                _ => *total = total.as_u64().zip(part.as_u64()).map(|(total, part)| total + part).into(),
-            }
-        }
-        let mut total = serde_json::json!(Counters::default());
-        dispatches.iter().for_each(|counters| add(&mut total, &serde_json::json!(counters)));
-        self.counters.iter().try_for_each(|path| files::write(path, format!("{total:#}\n").as_bytes()))
-    }
-}
-
-/// The device of that name, or the best one, which is then named on standard error.
-fn open_device(name: Option<&str>) -> Result<Device> {
-    name.map(Device::open).unwrap_or_else(|| {
-        let device = Device::best();
-        eprintln!("device: {device}");
-        Ok(device)
-    })
 }

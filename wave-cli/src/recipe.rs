@@ -71,7 +71,7 @@ impl Recipe {
     }
 
     /// The size that was given for a dim.
-    pub fn size(&self, dim: &str) -> Option<usize> {
+    pub(crate) fn size(&self, dim: &str) -> Option<usize> {
         self.sizes.get(dim).map(|&size| size as usize)
     }
 

@@ -2,7 +2,7 @@
 
 use crate::host::{self, HostTensor};
 use crate::recipe::Recipe;
-use crate::{Checks, Settings, open_device, progress, wrong_usage};
+use crate::{Checks, Settings, files, open_device, progress, wrong_usage};
 use std::path::PathBuf;
 use wave::{Device, Emulation, Result};
 
@@ -32,7 +32,10 @@ impl Run {
         let inputs = host::load(&self.input)?;
         let job = recipe.job(|name| Some(inputs.get(name)?.dtype))?;
         for name in inputs.keys().filter(|name| job.inputs().all(|input| input.name != **name)) {
-            eprintln!("warning: `{}` takes no input `{name}`, so that tensor is not used", recipe.name());
+            files::say(format_args!(
+                "warning: `{}` takes no input `{name}`, so that tensor is not used",
+                recipe.name()
+            ));
         }
         let tensors = inputs.into_iter().map(|(name, tensor)| Ok((name, tensor.upload(&device)?)));
         let mut tensors = tensors.collect::<Result<_>>()?;
@@ -49,7 +52,7 @@ impl Run {
         let Checks { check, ref counters } = self.checks;
         let needs_emulator = check || counters.is_some();
         if needs_emulator && self.device.is_none() {
-            eprintln!("device: {}", Device::emulator(Emulation::default()));
+            files::say(format_args!("device: {}", Device::emulator(Emulation::default())));
         }
         let device = open_device(self.device.as_deref().or(needs_emulator.then_some("emulator")))?;
         if device.name() == "emulator" {

@@ -6,7 +6,15 @@ use std::collections::HashSet;
 use std::path::Path;
 use unicode_normalization::UnicodeNormalization;
 use wave::{Error, Result};
+use wave_kernels::registry;
+use wave_runtime::limits;
 
+/// Of a list, and of the combinations of sweeps.
+pub(crate) const MOST_CONFIGURATIONS: usize = 1 << 16;
+/// Each cell keeps a copy of its heading.
+const LONGEST_HEADING: usize = 128;
+/// How many lines with the word `kernel` are tried as the header.
+const MOST_TITLES: usize = 100;
 const DELIMITERS: [u8; 4] = *b",;\t|";
 /// Columns for people. Any other that is no setting is an error, as it may be a misspelt one.
 const REMARKS: [&str; 7] = ["note", "notes", "comment", "comments", "remark", "remarks", "description"];
@@ -30,12 +38,15 @@ pub(crate) struct Row {
 impl Row {
     /// What the row asks for, with `defaults` for the settings that it leaves out.
     pub fn recipe(&self, defaults: &[(String, String)]) -> Result<Recipe> {
+        if self.kernel.is_empty() {
+            return Err(Error::new("the row has nothing in the column `kernel`").help("start a remark with `# `"));
+        }
         Recipe::new(&self.kernel, &[defaults, self.settings.as_ref().map_err(Error::clone)?].concat())
     }
 }
 
 pub(crate) fn read_file(path: &Path) -> Result<Vec<Row>> {
-    read(&files::read(path)?).map_err(|error| Error::new(format!("{}: {error}", path.display())))
+    read(&files::read(path, limits::CONFIG_LIST)?).map_err(|error| Error::new(format!("{}: {error}", path.display())))
 }
 
 /// The rows under the header, which is the first row with a cell `kernel`.
@@ -44,8 +55,13 @@ fn read(bytes: &[u8]) -> Result<Vec<Row>> {
     let (start, delimiter) = find_header(&text).ok_or_else(|| {
         Error::new("no row has the column `kernel`").help("start the list with a header such as `kernel,dtype,M,N,K`")
     })?;
-    let mut records = records(&text, start, delimiter).into_iter();
+    let mut records = records(&text, start, delimiter);
     let (header_line, header) = records.next().unwrap_or_default();
+    if let Some(bytes) = header.iter().map(String::len).find(|&bytes| bytes > LONGEST_HEADING) {
+        return Err(Error::new(format!(
+            "line {header_line} has a heading of {bytes} bytes, and the limit is {LONGEST_HEADING}"
+        )));
+    }
     let mut seen = HashSet::new();
     if let Some(twice) = header.iter().find(|column| !column.is_empty() && !seen.insert(column.to_lowercase())) {
         return Err(Error::new(format!("line {header_line} names the column `{twice}` twice")));
@@ -53,7 +69,15 @@ fn read(bytes: &[u8]) -> Result<Vec<Row>> {
     let is_header =
         |cells: &[String]| cells.iter().zip(&header).all(|(cell, column)| cell.eq_ignore_ascii_case(column));
     let rows = records.filter(|(_, cells)| cells.iter().any(|cell| !cell.is_empty()) && !is_header(cells));
-    let mut rows: Vec<_> = rows.map(|(line, cells)| row(line, &header, cells)).collect();
+    let kernels = header.iter().position(|column| column.eq_ignore_ascii_case("kernel")).unwrap_or(0);
+    let rows = rows.map(|(line, cells)| match cells.iter().any(|cell| holds_a_row(cell, delimiter, kernels)) {
+        true => Err(Error::new(format!("a quote on line {line} is not closed, and takes in the rows under it"))),
+        false => Ok(row(line, &header, cells)),
+    });
+    let mut rows = rows.take(MOST_CONFIGURATIONS + 1).collect::<Result<Vec<_>>>()?;
+    if let Some(Row { line, .. }) = rows.get(MOST_CONFIGURATIONS) {
+        return Err(Error::new(format!("line {line} is past the limit of {MOST_CONFIGURATIONS} configurations")));
+    }
     if rows.is_empty() {
         return Err(Error::new(format!("there is no configuration under the header on line {header_line}")));
     }
@@ -77,9 +101,10 @@ fn decode(bytes: &[u8]) -> String {
 
 /// The header's place in the text, and the delimiter. A title that is just "Kernel" yields to a row with more cells.
 fn find_header(text: &str) -> Option<(usize, u8)> {
-    let (mut start, mut lone) = (0, None);
-    for line in text.split_inclusive('\n') {
-        let split = DELIMITERS.map(|delimiter| (delimiter, records(line, 0, delimiter).pop().unwrap_or_default().1));
+    let lines = text.split_inclusive('\n').scan(0, |end, line| Some((std::mem::replace(end, *end + line.len()), line)));
+    let mut lone = None;
+    for (start, line) in lines.filter(|(_, line)| line.to_ascii_lowercase().contains("kernel")).take(MOST_TITLES) {
+        let split = DELIMITERS.map(|delimiter| (delimiter, records(line, 0, delimiter).last().unwrap_or_default().1));
         let headers = split.iter().filter(|(_, cells)| cells.iter().any(|cell| cell.eq_ignore_ascii_case("kernel")));
         let filled =
             headers.map(|(delimiter, cells)| (cells.iter().filter(|cell| !cell.is_empty()).count(), *delimiter));
@@ -88,17 +113,16 @@ fn find_header(text: &str) -> Option<(usize, u8)> {
             Some((_, delimiter)) => lone = lone.or(Some((start, delimiter))),
             None => {}
         }
-        start += line.len();
     }
     lone
 }
 
 /// The line and the trimmed cells of each record from `start` on, less the comments.
-fn records(text: &str, start: usize, delimiter: u8) -> Vec<(usize, Vec<String>)> {
+fn records(text: &str, start: usize, delimiter: u8) -> impl Iterator<Item = (usize, Vec<String>)> {
     let mut reader = csv::ReaderBuilder::new();
     let reader = reader.has_headers(false).flexible(true).delimiter(delimiter).from_reader(&text.as_bytes()[start..]);
     let (mut line, mut counted) = (1, 0);
-    let records = reader.into_records().map_while(Result::ok).map(|record| {
+    let records = reader.into_records().map_while(Result::ok).map(move |record| {
         // The reader's position is before the empty lines that it skipped.
         let at = start + record.position().map_or(0, |position| position.byte() as usize);
         let at = text.len() - text[at..].trim_start_matches('\n').len();
@@ -106,9 +130,17 @@ fn records(text: &str, start: usize, delimiter: u8) -> Vec<(usize, Vec<String>)>
         counted = at;
         (line, record.iter().map(clean).collect::<Vec<_>>())
     });
-    records
-        .filter(|(_, cells)| !(cells[0].starts_with("# ") || cells[0].starts_with('#') && cells.len() == 1))
-        .collect()
+    records.filter(|(_, cells)| !(cells[0].starts_with("# ") || cells[0].starts_with('#') && cells.len() == 1))
+}
+
+/// Whether a later line of `cell` has cells of its own, with a kernel's name in the column `kernels`.
+fn holds_a_row(cell: &str, delimiter: u8, kernels: usize) -> bool {
+    let delimiter = char::from(delimiter);
+    let mut names =
+        cell.lines().skip(1).filter(|line| line.contains(delimiter)).map(|line| line.split(delimiter).nth(kernels));
+    names.any(|name| {
+        registry::ALL.iter().any(|entry| name.is_some_and(|name| entry.name.eq_ignore_ascii_case(name.trim())))
+    })
 }
 
 /// A cell without the spaces and quotes around it.
@@ -131,6 +163,13 @@ fn plain_digits(cell: String) -> String {
     plain().map_or(cell.clone(), |number| number.to_string())
 }
 
+/// A number with a point in place of its decimal comma. One such as `1,024` stays, to be refused.
+fn decimal_point(cell: String) -> String {
+    let may_be_thousands = |(whole, rest): (&str, &str)| rest.len() == 3 && !matches!(whole, "0" | "-0");
+    let pointed = cell.replacen(',', ".", 1);
+    if pointed.parse::<f64>().is_ok() && !cell.split_once(',').is_some_and(may_be_thousands) { pointed } else { cell }
+}
+
 fn row(line: usize, header: &[String], cells: Vec<String>) -> Row {
     let (mut name, mut kernel, mut settings, mut stray) = (None, String::new(), Vec::new(), None);
     for (i, cell) in cells.into_iter().enumerate().filter(|(_, cell)| !cell.is_empty()) {
@@ -140,7 +179,9 @@ fn row(line: usize, header: &[String], cells: Vec<String>) -> Row {
             Some((_, lower)) if REMARKS.contains(&&*lower) => {}
             // pandas and R number the rows in a first column with no heading.
             Some((column, _)) if column.is_empty() && i == 0 && cell.parse::<u64>().is_ok() => {}
-            Some((column, _)) if !column.is_empty() => settings.push((column.clone(), plain_digits(cell))),
+            Some((column, _)) if !column.is_empty() => {
+                settings.push((column.clone(), decimal_point(plain_digits(cell))))
+            }
             _ => stray = Some(Error::new(format!("`{cell}` is in column {}, which has no heading", i + 1))),
         }
     }
@@ -216,11 +257,25 @@ mod tests {
             rows(b"kernel,M\ngemm,1,024\ngemm,1.000\ngemm,1.05E+06"),
             ["gemm `024` is in column 3, which has no heading", "gemm M=1.000", "gemm M=1.05E+06"]
         );
-        for (text, cause) in
-            [("a,b\n1,2", "no row has"), ("kernel,M,m\ngemm", "`m` twice"), ("\nkernel,M\n,", "line 2")]
-        {
+        assert_eq!(rows(b"kernel;a;b;c;d\ngemm;0,001;1,00E-05;1,024;k,v"), ["gemm a=0.001 b=1.00E-05 c=1,024 d=k,v"]);
+        assert_eq!(rows(b"kernel,notes\ngemm,\"as fast as\nsoftmax\""), ["gemm "]);
+        for (text, cause) in [
+            ("a,b\n1,2", "no row has"),
+            ("kernel,M,m\ngemm", "`m` twice"),
+            ("\nkernel,M\n,", "line 2"),
+            ("kernel,notes\ngemm,\"5 inch\nsoftmax,x", "a quote on line 2 is not closed"),
+        ] {
             assert!(read(text.as_bytes()).unwrap_err().to_string().contains(cause), "{text}");
         }
+    }
+
+    #[test]
+    fn limits() {
+        let list = |rows| format!("kernel\n{}", "gemm\n".repeat(rows));
+        let refusal = |text: String| read(text.as_bytes()).unwrap_err().to_string();
+        assert_eq!(refusal(list(MOST_CONFIGURATIONS + 1)), "line 65538 is past the limit of 65536 configurations");
+        assert!(refusal(format!("kernel,{}\ngemm,1", "M".repeat(129))).ends_with("129 bytes, and the limit is 128"));
+        assert_eq!(rows(format!("{}kernel,M\ngemm,1", "\n".repeat(1 << 16)).as_bytes()), ["gemm M=1"]);
     }
 
     #[test]

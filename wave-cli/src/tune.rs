@@ -37,7 +37,7 @@ impl Tune {
         let space = self.sweeps.points()?.iter().map(|point| candidate(point)).collect::<Result<Vec<_>>>()?;
         let device = open_device(self.device.as_deref())?;
         if device.name() == "emulator" {
-            eprintln!("note: the emulator runs each candidate once, so keep the sizes small");
+            files::say("note: the emulator runs each candidate once, so keep the sizes small");
         }
         let problem = Problem::new(&device, Shapes::of(&recipe)?)?;
         let job = problem.job(&recipe)?;

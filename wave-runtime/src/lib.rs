@@ -4,7 +4,9 @@
 //! Programs use it through the `wave` crate. What that crate does not re-export may change in any release.
 
 mod device;
+mod environment;
 mod launch;
+pub mod limits;
 mod memory;
 pub mod store;
 mod tensor;

@@ -1,6 +1,6 @@
 //! A block of a device's memory, which the tensors that view it share.
 
-use crate::Device;
+use crate::{Device, limits};
 use memmap2::{MmapOptions, MmapRaw};
 use parking_lot::{Mutex, MutexGuard};
 use wave_core::{Error, Result};
@@ -27,6 +27,7 @@ impl Allocation {
         let (address, owner) = match device.gpu() {
             Some(gpu) => (gpu.allocate(bytes.max(1))?, Owner::Gpu),
             None => {
+                limits::HOST_TENSOR.check("cannot allocate a tensor that", bytes as u64)?;
                 let pages = MmapOptions::new().len(bytes.max(1)).no_reserve_swap().map_anon();
                 let pages = pages.map_err(|why| Error::new(format!("cannot allocate {bytes} bytes: {why}")))?;
                 let pages = MmapRaw::from(pages);
@@ -83,6 +84,9 @@ impl Allocation {
     }
 
     pub fn zero(&self, offset: usize, bytes: usize) -> Result<()> {
+        if !self.device.is_gpu() {
+            limits::check_memory("a tensor that is cleared", bytes as u64)?;
+        }
         let (address, _lock) = (self.at(offset, bytes), self.lock());
         // SAFETY: the range is ours, and locked.
         unsafe {

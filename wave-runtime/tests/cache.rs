@@ -91,6 +91,8 @@ fn a_damaged_entry_is_a_miss_and_is_replaced() {
         assert!(compiles(&cache, "", &request(0.0)));
         assert!(!compiles(&cache, "", &request(0.0)));
     }
+    File::options().write(true).open(&path).unwrap().set_len(64 << 30).unwrap();
+    assert!(compiles(&cache, "", &request(0.0)) && fs::read(&path).unwrap() == whole);
 }
 
 #[test]

@@ -1,8 +1,10 @@
 //! Files that are damaged, or from another release.
 
-use wave_core::compiled::Arg;
+use wave_core::compiled::{Arg, Dispatch, TensorMap};
 use wave_core::ir::{Dim, Expr, Param};
+use wave_core::{Target, f16};
 use wave_runtime::store::{Bundled, Contents};
+use wave_runtime::{Argument, Device, Emulation, Launcher, Tensor};
 
 const BUNDLE: &[u8] = include_bytes!("../../tests/fixtures/version-1.wave");
 
@@ -34,15 +36,44 @@ fn a_bad_bundle_says_what_is_wrong() {
 
 #[test]
 fn a_plan_that_points_at_nothing_is_refused() {
-    let faults: [fn(&mut Bundled); 4] = [
+    let faults: [fn(&mut Bundled); 5] = [
         |kernel| kernel.signature.dims.truncate(1),
         |kernel| kernel.targets[0].1[0].dispatches[0].args.push(Arg::Pointer(Param(2))),
         |kernel| kernel.targets[0].1[0].dispatches[0].args.push(Arg::Workspace(0)),
         |kernel| kernel.targets[0].1[0].dispatches[0].workgroups = Expr::Len(Dim(99)),
+        |kernel| {
+            let map = TensorMap { param: Param(0), axes: vec![(1, 8), (0, 8)], swizzle: 0, cut: Some(0) };
+            kernel.targets[0].1[0].dispatches[0].args.push(Arg::TensorMap(map));
+        },
     ];
     for fault in faults {
         let mut contents = Contents::from_bytes("", BUNDLE).unwrap();
         fault(contents.kernels.get_mut("product").unwrap());
         assert!(refusal(&contents.to_bytes()).contains("the launch plan of `product` makes no sense"));
+    }
+}
+
+#[test]
+fn a_plan_that_lies_harms_no_memory_in_the_emulator() {
+    let swap_outputs: fn(&mut Dispatch) = |dispatch| {
+        let outputs = dispatch.args.iter_mut().filter(|arg| **arg == Arg::Pointer(Param(3)));
+        outputs.for_each(|arg| *arg = Arg::Pointer(Param(0)));
+    };
+    for (lie, phrase) in [
+        (swap_outputs, "out-of-bounds"),
+        (|dispatch| dispatch.args.truncate(1), "its arguments take"),
+        (|dispatch| dispatch.threads = 4096, "4096 work-items"),
+        (|dispatch| dispatch.shared_bytes = u32::MAX, "dynamic LDS"),
+    ] {
+        let mut kernel = Contents::from_bytes("", BUNDLE).unwrap().kernels.remove("product").unwrap();
+        lie(&mut kernel.targets.iter_mut().find(|entry| entry.0 == Target::Gfx942).unwrap().1[0].dispatches[0]);
+        let device = Device::emulator(Emulation::default());
+        let a = Tensor::from_slice(&device, &[8, 8], &[f16::ONE; 64]).unwrap();
+        let mut c = Tensor::<f32>::zeros(&device, &[8, 8]).unwrap();
+        // SAFETY: the emulator checks each access.
+        let launcher = unsafe { Launcher::bundled(kernel) };
+        let outcome = launcher.launch(&device, &[(&a).into(), (&a).into(), Argument::scalar(1f32), (&mut c).into()]);
+        assert!(format!("{outcome:?}").contains(phrase), "{outcome:?}");
+        assert_eq!(a.to_vec().unwrap(), [f16::ONE; 64]);
     }
 }

@@ -8,7 +8,7 @@ use std::path::Path;
 use wave_core::Definition;
 use wave_core::compiled::Variant;
 use wave_runtime::store::{self, Bundled, Contents};
-use wave_runtime::{Launcher, Reach, Specialised};
+use wave_runtime::{Launcher, Reach, Specialised, limits};
 
 /// Kernels that are compiled for several targets, by name. Making one needs the feature `jit`; launching from one does
 /// not. A bundle's file opens in every later release.
@@ -44,11 +44,10 @@ impl Bundle {
         if targets.is_empty() {
             return Err(Error::new(format!("`{name}` has no target to be compiled for")));
         }
-        let kernel = kernel.as_ref();
-        let (ir, (definition, overrides)) = (store::digest(&kernel.ir()?), kernel.source()?);
+        let (definition, overrides) = kernel.as_ref().source()?;
+        let ir = definition.trace().map_err(quote_source)?;
         let compile = |&target: &Target| Ok((target, variants(definition, overrides, target).map_err(quote_source)?));
-        let targets = in_order(targets.par_iter().map(compile))?;
-        let bundled = Bundled { ir, signature: definition.trace()?.signature.clone(), targets };
+        let bundled = Bundled::new(&ir, in_order(targets.par_iter().map(compile))?);
         self.0.merge(Contents { kernels: [(name.into(), bundled)].into() })
     }
 
@@ -80,9 +79,9 @@ impl Bundle {
 
     /// Writes its file, whole or not at all.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
-        let path = path.as_ref();
-        store::replace(path, &self.to_bytes())
-            .map_err(|why| Error::new(format!("cannot write {}: {why}", path.display())))
+        let bytes = self.to_bytes();
+        limits::BUNDLE.check("the bundle", bytes.len() as u64)?;
+        store::replace(&[(path.as_ref(), &bytes)])
     }
 
     /// Reads what [`to_bytes`](Self::to_bytes) gave. Bytes that are damaged, or from a later release, are an error.
@@ -95,15 +94,14 @@ impl Bundle {
         Contents::from_bytes("the bundle", bytes).map(Self)
     }
 
-    /// Reads a bundle's file. One that is damaged, or from a later release, is an error.
+    /// Reads a bundle's file. One that is damaged, from a later release, or over 4 GiB is an error.
     ///
     /// # Safety
     ///
     /// As for [`from_bytes`](Self::from_bytes).
     pub unsafe fn open(path: impl AsRef<Path>) -> Result<Self> {
-        let name = path.as_ref().display().to_string();
-        let bytes = std::fs::read(path).map_err(|why| Error::new(format!("cannot read {name}: {why}")))?;
-        Contents::from_bytes(&name, &bytes).map(Self)
+        let path = path.as_ref();
+        Contents::from_bytes(&path.display().to_string(), &store::read(path, limits::BUNDLE)?).map(Self)
     }
 
     fn find(&self, name: &str) -> Result<&Bundled> {

@@ -38,12 +38,12 @@ impl Compiled {
         &self.kernel.variants[0].code
     }
 
-    /// The MLIR, before it is lowered to LLVM's dialects.
+    /// The MLIR, before it is lowered to LLVM's dialects. It is for reading, and any release may change it.
     pub fn mlir(&self) -> &str {
         &self.text.mlir
     }
 
-    /// The name and result of each stage between the IR and the MLIR, for reading.
+    /// The name and result of each stage between the IR and the MLIR, for reading. Any release may change them.
     pub fn stages(&self) -> impl Iterator<Item = (&str, &str)> {
         self.text.stages.iter().map(|(name, text)| (*name, &**text))
     }

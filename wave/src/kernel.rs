@@ -69,6 +69,14 @@ impl<A> Kernel<A> {
         A::erase(arguments, |arguments| self.any.launch(device, arguments))
     }
 
+    /// Compiles and loads what [`launch`](Self::launch) would, and runs nothing.
+    pub fn prepare(&self, device: &Device, arguments: A::Values<'_>) -> Result<()>
+    where
+        A: Kinds,
+    {
+        A::erase(arguments, |arguments| self.any.prepare(device, arguments))
+    }
+
     /// Finds the best constraints for launches like this one: see [`AnyKernel::tune`].
     pub fn tune(&self, device: &Device, search: &Search, arguments: A::Values<'_>) -> Result<Tuning>
     where

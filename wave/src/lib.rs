@@ -5,6 +5,9 @@
 //!
 //! The feature `jit`, on by default, brings in the compiler and with it LLVM. Without it, a program launches
 //! the code of a [`Bundle`], and other kernels run only on [`Device::reference`].
+//!
+//! What these pages show stays as it is in later releases. Items that they hide serve the macros and the command, and
+//! may change, as may all text that is meant for reading.
 
 pub mod args;
 mod bundle;

@@ -32,7 +32,21 @@ impl Drop for Current {
     }
 }
 
-thread_local!(static CURRENT: Current = const { Current(Cell::new(1)) });
+/// The thread's last error, until it is read.
+struct Unread(Cell<hipError_t>);
+
+impl Drop for Unread {
+    fn drop(&mut self) {
+        if self.0.get() != sys::HIP_SUCCESS {
+            breach(INVALID, "an error was left for the thread's next caller of `hipGetLastError`");
+        }
+    }
+}
+
+thread_local! {
+    static CURRENT: Current = const { Current(Cell::new(1)) };
+    static UNREAD: Unread = const { Unread(Cell::new(sys::HIP_SUCCESS)) };
+}
 
 /// Lends GPU 0, if it is current.
 fn gpu<T>(work: impl FnOnce(&mut Gpu) -> Status<T>) -> Status<T> {
@@ -74,7 +88,7 @@ macro_rules! exports {
         #[unsafe(no_mangle)]
         unsafe extern "C" fn $name($($argument: $ty),*) -> hipError_t {
             let call = || -> Status { $body };
-            call().err().unwrap_or(sys::HIP_SUCCESS)
+            call().err().inspect(|&code| UNREAD.with(|unread| unread.0.set(code))).unwrap_or(sys::HIP_SUCCESS)
         }
     )*};
 }
@@ -212,6 +226,7 @@ exports! {
         let Some(&[_, start, _, size, _]) = extra.filter(|extra| [extra[0], extra[2], extra[4]] == EXTRA_MARKERS) else {
             return require(false, "`extra` is not a pointer, a size and an end");
         };
+        require(start.is_multiple_of(size_of::<u64>()), "the arguments are not aligned")?;
         // SAFETY: the markers say what the two pointers are.
         let arguments = unsafe { std::slice::from_raw_parts(start as *const u8, *(size as *const usize)) }.to_vec();
         on(stream, |gpu| {
@@ -221,6 +236,11 @@ exports! {
             gpu.queue(stream, Work::Launch { function, grid, block, shared, arguments })
         })
     }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn hipGetLastError() -> hipError_t {
+    UNREAD.with(|unread| unread.0.replace(sys::HIP_SUCCESS))
 }
 
 #[unsafe(no_mangle)]

@@ -3,6 +3,7 @@
 //! - Work is queued, and runs only when the caller waits for it. A fault in it fails every later wait.
 //! - Device addresses mean nothing on the host, and new memory holds no zeros.
 //! - While a stream captures a graph, nothing may wait or allocate.
+//! - A thread keeps its last error, and must have read it when it ends.
 //! - There are two GPUs, and each thread starts on GPU 1, which nothing may use and on which it must be left.
 //!
 //! A call that breaks the contract gives HIP's error code and prints a line that starts with [`BREACH`], since the

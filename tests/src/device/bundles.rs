@@ -33,6 +33,18 @@ fn tile_of(#[config] plus: i32, out: &mut Memory<(N,), i32>) {
     write(tile_size(N) + plus, out);
 }
 
+mod reworded {
+    use super::*;
+
+    /// It does what `tile_of(0)` does, but its IR has other numbers and another order.
+    #[wave]
+    pub fn tile_of(out: &mut Memory<(N,), i32>) {
+        let zero = Register::<(), i32>::splat(0);
+        print("the length", len(N));
+        write(tile_size(N) + zero, out);
+    }
+}
+
 fn reopened(bundle: &Bundle) -> wave::Result<Bundle> {
     // SAFETY: the compiler made it.
     unsafe { Bundle::from_bytes(&bundle.to_bytes()) }
@@ -68,7 +80,9 @@ fn check_product(device: &Device, kernel: &Product, launches: &[Launch]) -> Outc
 fn any_strides_and_lengths(device: &Device) -> Outcome {
     let mut bundle = Bundle::new();
     bundle.add("product", product(), &[device.target()])?;
-    check_product(device, &reopened(&bundle)?.kernel("product")?.typed()?, &LAUNCHES)
+    check_product(device, &reopened(&bundle)?.kernel("product")?.typed()?, &LAUNCHES)?;
+    // A bundle of an earlier release knows the kernel for the one that it has.
+    Ok(stored()?.merge(bundle)?)
 }
 
 /// Both products of attention, on tensors that are aligned, that start at element 1, and that are transposed.
@@ -109,7 +123,7 @@ fn sizes_under_one_name(device: &Device) -> Outcome {
     bundle.add("tile", tiled(128).with(Constraints::new().size(N, 12)), &targets)?;
     let launch = bundle.kernel("tile")?.launch(device, &[(&mut poisoned::<i32>(device, &[9])?).into()]);
     refused(launch, &["`N` is 9", "there is code for N = 8; N = 12"])?;
-    bundle.add("tile", tiled(256), &targets)?;
+    bundle.add("tile", reworded::tile_of().with(Constraints::new().workgroup(N, 256)), &targets)?;
     bundle.add("tile", tiled(512).with(Constraints::new().size(N, 8)), &targets)?;
     refused(bundle.add("tile", tile_of(1), &targets), &["another kernel called `tile`"])?;
     [(8, 512.0), (12, 128.0), (9, 256.0)].into_iter().try_for_each(|(length, tile)| check(&bundle, length, tile))

@@ -18,7 +18,9 @@ pub fn all() -> Vec<Case> {
         a_change_compiles_anew,
         inputs_dropped_at_once,
         many_threads,
+        threads_with_views_of_one_tensor,
     ];
+    all.extend(cases![code_dropped_at_once].into_iter().map(Case::precompiled));
     all.extend(cases![too_many_workgroups, compiled_for_another_target].into_iter().map(Case::compiled_only));
     all
 }
@@ -93,6 +95,13 @@ fn overlaps(device: &Device) -> Outcome {
         kernel.launch(device, (&rows(0..2)?, 3.0, &mut memory.strided(4, &[2, 2], &[1, 1])?)),
         &["overlaps itself"],
     )?;
+
+    #[wave]
+    fn two_outputs(first: &mut Memory<(R, C), f32>, second: &mut Memory<(R, C), f32>) {
+        write(3.0, first);
+        write(4.0, second);
+    }
+    refused(two_outputs().launch(device, (&mut rows(0..2)?, &mut rows(1..3)?)), &["`first` overlaps `second`"])?;
     expect("the memory", &memory, [1.0, 1.0, 1.0, 1.0, 2.0, 2.0, 2.0, 2.0])
 }
 
@@ -162,6 +171,33 @@ fn inputs_dropped_at_once(device: &Device) -> Outcome {
     scale().launch(device, (&tensor(device, &[64, 512], &values)?, 2.0, &mut out))?;
     let _in_its_place = poisoned::<f32>(device, &[64, 512])?;
     expect("out", &out, values.iter().map(|value| value * 2.0))
+}
+
+/// Nothing else holds the code, or the first launch's output.
+fn code_dropped_at_once(device: &Device) -> Outcome {
+    let (x, mut out) = (tensor::<f32>(device, &[4, 4], &[1.0; 16])?, poisoned::<f32>(device, &[4, 4])?);
+    let compiled = scale().compile(device.target())?;
+    let launch =
+        |out: &mut Tensor<f32>| compiled.kernel().launch(device, &[(&x).into(), Argument::scalar(2f32), out.into()]);
+    launch(&mut zeros(device, &[4, 4])?)?;
+    launch(&mut out)?;
+    expect("out", &out, [2.0; 16])
+}
+
+/// Views let safe code write a tensor while another thread reads it, and each must see the other's work whole.
+fn threads_with_views_of_one_tensor(device: &Device) -> Outcome {
+    let (x, out, kernel) =
+        (tensor::<f32>(device, &[], &[1.0])?.broadcast(&[64, 512])?, zeros(device, &[64, 512])?, scale());
+    let mut view = out.slice(0, 0..64)?;
+    std::thread::scope(|scope| {
+        let writer = scope.spawn(|| (1..8).try_for_each(|i| kernel.launch(device, (&x, i as f32, &mut view))));
+        while !writer.is_finished() {
+            let seen = out.to_vec()?;
+            ensure!(seen.iter().all(|value| *value == seen[0]), "a launch was seen half done");
+            std::thread::sleep(std::time::Duration::from_micros(200));
+        }
+        Ok(writer.join().map_err(|_| "the writer panicked")??)
+    })
 }
 
 /// The threads share a kernel and an input, and write to rows of one tensor.

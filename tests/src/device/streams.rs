@@ -10,7 +10,10 @@ use wave_kernels::gemm::{K, gemm};
 
 pub fn all() -> Vec<Case> {
     let on_streams = cases![two_streams, a_graph, a_graph_with_a_workspace, a_graph_of_a_first_launch];
-    cases![borrowed_memory].into_iter().chain(on_streams.into_iter().map(Case::on_streams)).collect()
+    cases![borrowed_memory, threads_share_a_workspace]
+        .into_iter()
+        .chain(on_streams.into_iter().map(Case::on_streams))
+        .collect()
 }
 
 const ROWS: usize = 70;
@@ -69,6 +72,20 @@ fn borrowed_memory(device: &Device) -> Outcome {
         products[i].check()?;
     }
     Ok(())
+}
+
+/// If another launch came between the two dispatches of one, the second would sum that launch's parts.
+fn threads_share_a_workspace(device: &Device) -> Outcome {
+    let (kernel, rounds) = (split(), if device.is_gpu() { 8 } else { 1 });
+    let work = |seed| {
+        let product = Product::new(device, seed)?;
+        (0..rounds).try_for_each(|_| product.launch(&kernel, device))?;
+        product.check()
+    };
+    std::thread::scope(|scope| {
+        let threads: Vec<_> = (1..=4).map(|seed| scope.spawn(move || work(seed))).collect();
+        threads.into_iter().try_for_each(|thread| thread.join().map_err(|_| "a thread panicked")?)
+    })
 }
 
 fn two_streams(device: &Device) -> Outcome {

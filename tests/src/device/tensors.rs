@@ -41,7 +41,7 @@ fn views_read_their_elements(device: &Device) -> Outcome {
 fn writes_leave_the_gaps(device: &Device) -> Outcome {
     let x = counting(device, &[3, 4])?;
     x.slice(1, 1..3)?.transpose(0, 1)?.copy_from_slice(&[-1, -2, -3, -4, -5, -6])?;
-    x.select(1, 3)?.clear()?;
+    x.select(1, 3)?.broadcast(&[1 << 40, 3])?.clear()?;
     holds(Ok(x), &[0, -1, -4, 0, 4, -2, -5, 0, 8, -3, -6, 0])
 }
 

@@ -166,6 +166,7 @@ fn emulate(folder: &Folder) -> Outcome {
     );
     emulate(r#"{"i32": 1}"#, 1, &["out-of-bounds", "scale.cl:3", "`x`"])?;
     emulate(r#"{"i64": 0}"#, 1, &["cannot launch `scale`"])?;
+    emulate(r#"{"f32": 1e39}"#, 1, &["launch.json: 1e39 is too large for f32"])?;
     emulate(r#"{"tensor": "z"}"#, 1, &["`z`", "lacks"])?;
     emulate(r#"{"int": 0}"#, 1, &["launch.json", "`int`"])?;
     folder.wave("emulate scale.cl --launch launch.json --in in --out out", 1, &["scale.cl", "not a valid code object"])

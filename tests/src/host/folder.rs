@@ -55,6 +55,12 @@ impl Folder {
         Ok(())
     }
 
+    /// Passes if a file still says "as it was".
+    pub fn unchanged(&self, name: &str) -> Outcome {
+        ensure!(fs::read(self.path(name))? == b"as it was", "`{name}` has changed");
+        Ok(())
+    }
+
     pub fn save(&self, name: &str, tensors: &[(&str, DType, &[usize])]) -> Outcome<Tensors> {
         let random = |(seed, &(name, dtype, shape)): (u64, &(&str, _, _))| {
             Ok((name.into(), HostTensor::random(dtype, shape, seed)?))

@@ -1,5 +1,6 @@
 //! The HIP path with no AMD GPU: on a stand-in for the library, and against the real headers and library.
 
+use super::folder::Folder;
 use super::output_of;
 use crate::{Outcome, ensure, refused};
 use cubecl_hip_sys as sys;
@@ -7,7 +8,7 @@ use libtest_mimic::Trial;
 use std::mem::offset_of;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use wave::Device;
+use wave::{DType, Device};
 
 pub fn all() -> Vec<Trial> {
     let absent = stand_in().is_none();
@@ -18,6 +19,7 @@ pub fn all() -> Vec<Trial> {
     all.extend([
         Trial::test("stand_in::all", || cases("hip::")).with_ignored_flag(true),
         Trial::test("stand_in::devices", devices).with_ignored_flag(absent),
+        Folder::trial("stand_in::out_of_memory".into(), out_of_memory).with_ignored_flag(absent),
         Trial::test("rocm::damaged", damaged).with_ignored_flag(sys::is_available()),
         Trial::test("rocm::headers", declarations).with_ignored_flag(headers().is_none()),
         Trial::test("rocm::no_device", || refused(Device::open("hip"), &["no ROCm-capable device", "error 100"]))
@@ -65,6 +67,17 @@ fn devices() -> Outcome {
     Ok(())
 }
 
+/// The output would take 335 GiB.
+fn out_of_memory(folder: &Folder) -> Outcome {
+    folder.save("in", &[("a", DType::I8, &[300_000, 1]), ("b", DType::I8, &[300_000, 1])])?;
+    std::fs::write(folder.path("out"), "as it was")?;
+    let [input, out] = ["in", "out"].map(|name| folder.path(name).display().to_string());
+    let said = on_stand_in(&["wave", "run", "gemm", "--device", "hip", "--in", &input, "--out", &out]).err();
+    let expected = "error: HIP failed while allocating 360000000000 bytes: out of memory (error 2)\n";
+    ensure!(said.as_ref().and_then(|said| said.message()) == Some(expected), "{said:?}");
+    folder.unchanged("out")
+}
+
 fn damaged() -> Outcome {
     let folder = tempfile::tempdir()?;
     std::fs::create_dir(folder.path().join("lib"))?;
@@ -104,7 +117,7 @@ fn declarations() -> Outcome {
     type Properties = sys::hipDeviceProp_tR0600;
     let functions = signatures! {
         hipGetDeviceCount(_) hipRuntimeGetVersion(_) hipGetDevicePropertiesR0600(_ _) hipGetErrorString(_)
-        hipGetDevice(_) hipSetDevice(_) hipDeviceSynchronize() hipStreamSynchronize(_)
+        hipGetLastError() hipGetDevice(_) hipSetDevice(_) hipDeviceSynchronize() hipStreamSynchronize(_)
         hipMalloc(_ _) hipFree(_) hipMemcpyAsync(_ _ _ _ _) hipMemsetAsync(_ _ _ _)
         hipStreamIsCapturing(_ _) hipMallocAsync(_ _ _) hipFreeAsync(_ _)
         hipEventCreate(_) hipEventDestroy(_) hipEventRecord(_ _) hipEventSynchronize(_) hipEventElapsedTime(_ _ _)

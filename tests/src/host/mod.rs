@@ -3,10 +3,12 @@
 mod checker;
 mod code_objects;
 mod command;
+mod cuda;
 mod folder;
 mod hip;
 mod inspect;
 mod limits;
+mod sizes;
 mod snapshots;
 mod storage;
 
@@ -20,9 +22,11 @@ pub fn trials() -> Vec<Trial> {
         checker::all(),
         code_objects::all(),
         command::all(),
+        cuda::all(),
         hip::all(),
         inspect::all(),
         limits::all(),
+        sizes::all(),
         snapshots::all(),
         storage::all(),
     ]

@@ -4,25 +4,32 @@ use super::folder::Folder;
 use crate::{Outcome, ensure};
 use libtest_mimic::Trial;
 use std::fs;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::process::{Command, Stdio};
 use std::time::Duration;
-use wave::DType;
+use wave::prelude::*;
+use wave::{DType, Emulation};
 
 pub fn all() -> Vec<Trial> {
     let trial = |name, test| Folder::trial(format!("storage::{name}"), test);
+    let mount = Command::new("unshare").args("-rm mount -t tmpfs none /tmp".split(' ')).output();
+    let can_mount = mount.is_ok_and(|output| output.status.success());
     vec![
         trial("processes_share_the_cache", processes_share_the_cache),
         trial("a_cache_that_cannot_be_written", a_cache_that_cannot_be_written),
         trial("tuning_results", tuning_results),
         trial("a_full_disk", a_full_disk),
         trial("a_signal", a_signal),
+        trial("real_disks", real_disks).with_ignored_flag(!can_mount),
+        Trial::test("storage::a_result_of_version_1_is_found", a_result_of_version_1_is_found),
     ]
 }
 
 /// It fails if the result is wrong.
 const CHECK: &str = "bench softmax --set R=3 --set C=40 --device emulator";
 const TUNE: &str = "tune softmax --set dtype=f16 --set R=32 --set C=40 --set workgroup.R=1 --sweep WorkGroup.r=0,4,32 --device emulator";
+/// Its winner is `workgroup.R=32`.
+const VERSION_1: &[u8] = include_bytes!("../../fixtures/version-1.tuning");
 const OWN_CACHE: &str = "export WAVE_CACHE_DIR=cache; unset WAVE_CACHE_MIB";
 /// A write stops after 1 kB or so, as it does when a disk fills.
 const FULL: &str = "ulimit -f 2; trap '' XFSZ";
@@ -56,7 +63,6 @@ fn a_cache_that_cannot_be_written(folder: &Folder) -> Outcome {
 }
 
 fn tuning_results(folder: &Folder) -> Outcome {
-    const VERSION_1: &[u8] = include_bytes!("../../fixtures/version-1.tuning");
     let wave = |line: &str, status, phrases: &[&str]| folder.wave_after(OWN_CACHE, line, status, phrases);
     let run = "run softmax --set workgroup.R=1 --in in --out out --counters counters.json";
     let waves =
@@ -92,9 +98,81 @@ fn a_full_disk(folder: &Folder) -> Outcome {
     fs::write(folder.path("old.wave"), "as it was")?;
     let line = "compile softmax --set C=8 --target gfx942 --bundle old.wave";
     folder.wave_after(&full, line, 1, &["cannot write old.wave"])?;
-    ensure!(fs::read(folder.path("old.wave"))? == b"as it was", "the file changed");
+    folder.unchanged("old.wave")?;
     folder.holds("cache/code", "")?;
-    folder.holds(".", "cache old.wave")
+    folder.holds(".", "cache old.wave")?;
+    let line = "compile softmax --target gfx942 --set C=x --out out";
+    folder.wave_after("exec 2> /dev/full", line, 1, &[])?;
+    folder.wave_after("exec > /dev/full", "list", 1, &["cannot write the output"])?;
+
+    fs::set_permissions(folder.path("old.wave"), fs::Permissions::from_mode(0o600))?;
+    folder.wave("compile softmax --set C=8 --target gfx942 --bundle old.wave", 0, &[])?;
+    ensure!(fs::metadata(folder.path("old.wave"))?.mode() & 0o777 == 0o600, "a private file became readable");
+    Ok(())
+}
+
+/// On a file system that only this test sees. It has room for a kernel's MLIR and plan, but not also for its code.
+fn real_disks(folder: &Folder) -> Outcome {
+    const SCRIPT: &str = r#"
+        set -e
+        export WAVE_CACHE_DIR=disk/cache
+        mkdir disk && mount -t tmpfs -o size=4m none disk
+        "$0" wave "$@"
+        printf 'name,kernel,C\nk,softmax,8' > list.csv
+        "$0" wave compile --configs list.csv --target gfx942 --out disk
+        head -c "$(stat -c %s disk/k.mlir)" /dev/zero > disk/room && cp disk/k.json disk/more-room
+        for file in disk/k.*; do printf 'as it was' > $file; done
+        cat /dev/zero > disk/rest || rm disk/*room
+        "$0" wave compile --configs list.csv --target gfx942 --out disk || echo "status $?"
+        cp disk/k* .
+        mount -o remount,ro disk
+        echo "a hit: $("$0" wave "$@" 2>&1 | grep -c warning) warnings"
+        "$0" wave "$@" --set waves_per_workgroup=2
+    "#;
+    let mut command = Command::new("unshare");
+    command.args(["-rm", "sh", "-c", SCRIPT]).arg(std::env::current_exe()?).args(CHECK.split(' '));
+    let output = command.current_dir(folder.path("")).env("LC_ALL", "C").output()?;
+    let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    let phrases = [
+        "error: cannot write disk/k.hsaco: No space left on device",
+        "status 1",
+        "a hit: 0 warnings",
+        "disk/cache/code: Read-only file system",
+    ];
+    ensure!(output.status.success() && phrases.iter().all(|phrase| said.contains(phrase)), "{said}");
+    ["k.hsaco", "k.json", "k.mlir"].iter().try_for_each(|name| folder.unchanged(name))
+}
+
+/// The name of the file is never worked out again: it stands for those that users have.
+fn a_result_of_version_1_is_found() -> Outcome {
+    const NAME: &str = "30547ce643a7f13a4b889301119d1899.tuning";
+    dims!(R, C, N);
+
+    /// It has most kinds of operation, and shows its tile's size.
+    #[wave(workgroup(R = 16), tiling(C = 16))]
+    fn kept(x: &Memory<(R, C), f16>, w: &Memory<(N, C), f16>, by: i32, out: &mut Memory<(R,), i32>) {
+        limit(C, by);
+        let mut acc = Register::<(R, N), f32>::zeros();
+        for _ in reduction(C) {
+            acc = mma(read(x.masked(index(C).lt(tile_len(C) + tile_start(C)).broadcast((R, C)))), read(w), acc);
+        }
+        let mut total = max(cumsum(acc, N).gather((R, N), (R, len(N) - 1 - index(N))), N);
+        for i in range(0, by).step_by(2) {
+            if i.gt(1) {
+                total = exp2(total) - 1.0;
+            }
+        }
+        atomic_add(total.cast::<i32>() + tile_size(R), out);
+    }
+    let folder = std::path::PathBuf::from(std::env::var("WAVE_CACHE_DIR")?).join("tuning");
+    fs::create_dir_all(&folder)?;
+    fs::write(folder.join(NAME), VERSION_1)?;
+    let device = Device::emulator(Emulation::default());
+    let (x, w) = (Tensor::zeros(&device, &[16, 3])?.transpose(0, 1)?, Tensor::zeros(&device, &[16, 16])?);
+    let mut out = Tensor::zeros(&device, &[3])?;
+    kept().with(Constraints::new().stages(1).size(N, 16)).launch(&device, (&x, &w, 4, &mut out))?;
+    ensure!(out.to_vec()? == [32; 3], "this release does not find the results that an earlier one stored");
+    Ok(())
 }
 
 fn a_signal(folder: &Folder) -> Outcome {
@@ -115,7 +193,7 @@ fn a_signal(folder: &Folder) -> Outcome {
     // A process that a script starts in the background ignores the first.
     Command::new("sh").args(["-c", "kill -INT $0; kill -TERM $0", &child.id().to_string()]).output()?;
     ensure!(child.wait()?.code().is_none(), "the signal did not end it");
-    ensure!(fs::read(folder.path("old.wave"))? == b"as it was", "the file changed");
+    folder.unchanged("old.wave")?;
     folder.holds(".", "cache list.csv old.wave")?;
     folder.wave_after(OWN_CACHE, CHECK, 0, &[])
 }

@@ -17,6 +17,7 @@ use wave::{Error, Result, Target};
 use wave_core::compiled::Dispatch;
 use wave_core::ir::Signature;
 use wave_kernels::registry;
+use wave_runtime::limits;
 
 #[derive(clap::Args)]
 pub(crate) struct Inspect {
@@ -65,7 +66,7 @@ impl Inspect {
         if self.target.is_some() || !self.settings.pairs.is_empty() || self.html.is_some() {
             wrong_usage("--target, --set and --html are for a kernel of the library, and not for a file");
         }
-        let listing = Listing::read(&files::read(path)?).map_err(|why| {
+        let listing = Listing::read(&files::read(path, limits::CODE_OBJECT)?).map_err(|why| {
             let error = Error::new(format!("{}: {}", path.display(), why.message()));
             why.advice().into_iter().fold(error, Error::help)
         })?;

@@ -1,9 +1,11 @@
 //! The emulator as a device.
 
 use super::gpu::Call;
-use crate::launch::{Argument, HostBytes, with_host_memory};
+use super::host::{HostBytes, apart_from_rayon, with_host_memory};
+use crate::{Argument, limits};
 use parking_lot::Mutex;
-use std::sync::{Arc, LazyLock};
+use std::fmt;
+use std::sync::Arc;
 use wave_core::ir::Signature;
 use wave_core::{Error, Result};
 use wave_emulator::{Buffer, CodeObject, Counters, Launch, Options};
@@ -32,10 +34,20 @@ impl Emulation {
         Self { counters, ..self }
     }
 
-    /// Calls `progress(done, total)`, from any thread, each time a workgroup finishes.
+    /// Calls `progress(done, total)`, from any thread, each time a workgroup finishes. The launch holds its tensors
+    /// meanwhile, so `progress` would wait for ever if it used one.
     #[must_use]
     pub fn progress(self, progress: impl Fn(u64, u64) + Send + Sync + 'static) -> Self {
         Self { progress: Some(Arc::new(progress)), ..self }
+    }
+}
+
+impl fmt::Debug for Emulation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Emulation")
+            .field("check", &self.check)
+            .field("counters", &self.counters)
+            .finish_non_exhaustive()
     }
 }
 
@@ -85,13 +97,15 @@ impl Emulator {
         workspaces: &[usize],
         run: impl FnOnce(&mut Session) -> Result<()>,
     ) -> Result<()> {
-        let mut spaces = vec![Vec::new(); workspaces.len()];
-        for (space, &bytes) in spaces.iter_mut().zip(workspaces) {
-            space.try_reserve_exact(bytes).map_err(|_| Error::new(format!("cannot allocate {bytes} bytes")))?;
-            // As a float of any width this is a NaN, so code that counts on zeros shows.
-            space.resize(bytes, 0xff);
-        }
-        with_host_memory(arguments, |tensors| {
+        let more = workspaces.iter().fold(0, |total: u64, &bytes| total.saturating_add(bytes as u64));
+        with_host_memory(arguments, more, |tensors| {
+            let spaces = workspaces.iter().map(|&bytes| {
+                let mut space = limits::room_for("a workspace", bytes)?;
+                // As a float of any width this is a NaN, so code that counts on zeros shows.
+                space.resize(bytes, 0xff);
+                Ok(space)
+            });
+            let mut spaces = spaces.collect::<Result<Vec<_>>>()?;
             let mut buffers = Vec::new();
             for (slot, (bytes, param)) in tensors.into_iter().zip(&signature.params).enumerate() {
                 let (start, buffer) = match bytes {
@@ -128,17 +142,4 @@ impl Session<'_> {
         let findings: Vec<_> = report.findings.iter().map(ToString::to_string).collect();
         Err(Error::new(format!("the check of `{}` failed\n{}", dispatch.entry, findings.join("\n"))))
     }
-}
-
-/// Runs `work` so that the calling thread only sleeps. A thread of rayon's would take up other jobs while it waits,
-/// and one of those could need the tensors that it has locked.
-pub(crate) fn apart_from_rayon<T: Send>(work: impl FnOnce() -> T + Send) -> Result<T> {
-    static POOL: LazyLock<Result<rayon::ThreadPool, rayon::ThreadPoolBuildError>> =
-        LazyLock::new(|| rayon::ThreadPoolBuilder::new().thread_name(|i| format!("wave-device-{i}")).build());
-    let pool = POOL.as_ref().map_err(|why| Error::new(format!("cannot start the device's threads: {why}")))?;
-    if rayon::current_thread_index().is_none() {
-        return Ok(pool.install(work));
-    }
-    let outcome = std::thread::scope(|scope| scope.spawn(|| pool.install(work)).join());
-    Ok(outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
 }

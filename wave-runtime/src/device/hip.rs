@@ -23,12 +23,14 @@ pub(super) struct Hip {
     info: Info,
 }
 
-/// Opens a GPU, or says why not.
-pub(super) fn open(number: u32) -> Result<Hip, String> {
+/// How many GPUs there are, or why HIP does not start.
+pub(super) fn count() -> Result<u32> {
     if !sys::is_available() {
-        return Err(why_not_loaded());
+        return Err(Error::new(why_not_loaded()));
     }
-    query(number).map_err(|error| error.message().to_owned())
+    let mut count = 0;
+    // SAFETY: the call writes only to `count`.
+    check(unsafe { sys::hipGetDeviceCount(&mut count) }, "counting the GPUs").map(|()| count as u32)
 }
 
 /// The bindings keep the loader's error to themselves, and a library that is there may lack one that it needs.
@@ -43,14 +45,14 @@ fn why_not_loaded() -> String {
     format!("ROCm's libraries cannot be loaded{cause}; set ROCM_PATH if they are installed")
 }
 
-fn query(number: u32) -> Result<Hip> {
-    let (mut version, mut count) = (0, 0);
+/// Opens a GPU, or says why not.
+pub(super) fn open(number: u32) -> Result<Hip> {
+    let (count, mut version) = (count()?, 0);
+    if number >= count {
+        return Err(Error::new(format!("HIP sees {count} GPUs")));
+    }
     // SAFETY: each call writes only to the variable that it is given, and the properties are plain data.
     let properties = unsafe {
-        check(sys::hipGetDeviceCount(&mut count), "counting the GPUs")?;
-        if number >= count as u32 {
-            return Err(Error::new(format!("HIP sees {count} GPUs")));
-        }
         check(sys::hipRuntimeGetVersion(&mut version), "reading its version")?;
         if version < OLDEST_RUNTIME {
             return Err(Error::new(format!("this is HIP {}, and wave needs 6 or later", version / 10_000_000)));
@@ -77,6 +79,9 @@ fn check(status: sys::hipError_t, doing: impl std::fmt::Display) -> Result<()> {
     if status == sys::HIP_SUCCESS {
         return Ok(());
     }
+    // HIP keeps an error for the thread until it is read, and PyTorch would take it for one of its own launches.
+    // SAFETY: the call takes no pointer.
+    unsafe { sys::hipGetLastError() };
     // SAFETY: HIP gives a static string for any code.
     let cause = unsafe { CStr::from_ptr(sys::hipGetErrorString(status)) }.to_string_lossy();
     Err(Error::new(format!("HIP failed while {doing}: {cause} (error {status})")))
@@ -127,12 +132,11 @@ impl Hip {
     }
 
     /// Runs `release` once the GPU is idle. After a fault it never is, and the process keeps the resource.
-    fn when_idle(&self, release: impl FnOnce() -> sys::hipError_t) {
-        let Ok(_current) = self.enter() else { return };
+    fn when_idle(&self, release: impl FnOnce() -> sys::hipError_t) -> Result<()> {
+        let _current = self.enter()?;
         // SAFETY: the call takes no pointer.
-        if unsafe { sys::hipDeviceSynchronize() } == sys::HIP_SUCCESS {
-            release();
-        }
+        check(unsafe { sys::hipDeviceSynchronize() }, "running the queued work")?;
+        check(release(), "releasing a resource")
     }
 }
 
@@ -155,7 +159,7 @@ impl Gpu for Hip {
 
     unsafe fn free(&self, address: u64) {
         // SAFETY: by the caller's promise.
-        self.when_idle(|| unsafe { sys::hipFree(address as *mut c_void) });
+        _ = self.when_idle(|| unsafe { sys::hipFree(address as *mut c_void) });
     }
 
     fn is_capturing(&self, stream: Stream) -> Result<bool> {
@@ -225,7 +229,7 @@ impl Gpu for Hip {
         let (_current, code, mut module) = (self.enter()?, variant.code.clone(), null_mut());
         // SAFETY: the code is a whole ELF file, which lives as long as the module.
         check(unsafe { sys::hipModuleLoadData(&mut module, code.as_ptr().cast()) }, "loading the code object")?;
-        let mut loaded = Loaded { gpu: self, module, _code: code, entries: Vec::new() };
+        let mut loaded = Loaded { gpu: self, module, code, entries: Vec::new() };
         for dispatch in &variant.dispatches {
             loaded.entries.push(loaded.entry(dispatch)?);
         }
@@ -237,7 +241,7 @@ struct Loaded {
     gpu: Arc<Hip>,
     module: sys::hipModule_t,
     /// HIP may read the file again as long as the module lives.
-    _code: Vec<u8>,
+    code: Vec<u8>,
     /// Each entry point, with the number of its workgroups that run at once.
     entries: Vec<(sys::hipFunction_t, u32)>,
 }
@@ -250,7 +254,9 @@ unsafe impl Sync for Loaded {}
 impl Drop for Loaded {
     fn drop(&mut self) {
         // SAFETY: nothing else refers to the module.
-        self.gpu.when_idle(|| unsafe { sys::hipModuleUnload(self.module) });
+        if self.gpu.when_idle(|| unsafe { sys::hipModuleUnload(self.module) }).is_err() {
+            std::mem::forget(std::mem::take(&mut self.code));
+        }
     }
 }
 

@@ -4,6 +4,7 @@ mod cuda;
 pub(crate) mod emulator;
 pub(crate) mod gpu;
 mod hip;
+mod host;
 pub(crate) mod reference;
 pub(crate) mod simulator;
 pub(crate) mod workspace;
@@ -11,6 +12,7 @@ pub(crate) mod workspace;
 pub use emulator::Emulation;
 pub use simulator::Simulator;
 
+use crate::environment::warn_once;
 use emulator::Emulator;
 use gpu::{Gpu, Stream};
 use std::ffi::c_void;
@@ -87,16 +89,27 @@ impl Device {
         }
     }
 
-    fn on_gpu(place: Place, gpu: Result<impl Gpu + 'static, String>) -> Result<(Self, Vec<Target>)> {
+    fn on_gpu(place: Place, gpu: Result<impl Gpu + 'static>) -> Result<(Self, Vec<Target>)> {
         let gpu = gpu.map_err(|why| Error::new(format!("{place} is not available: {why}")))?;
         let targets = gpu.info().targets.clone();
         let engine = Engine::Gpu(Arc::new(gpu), Arc::default());
         Ok((Self { engine, place, target: targets[0], stream: Stream::DEFAULT }, targets))
     }
 
-    /// The first GPU that can run wave's code, or else the emulator.
+    /// The first GPU that can run wave's code, or else the emulator. If there is a GPU and it cannot, as when its
+    /// memory is full, a warning on standard error says why.
     pub fn best() -> Self {
-        Self::open("hip").or_else(|_| Self::open("cuda")).unwrap_or_else(|_| Self::emulator(Emulation::default()))
+        let mut refusal = None;
+        for (kind, count) in [("hip", hip::count as fn() -> _), ("cuda", cuda::count)] {
+            for number in 0..count().unwrap_or(0) {
+                match Self::open(&format!("{kind}:{number}")) {
+                    Ok(device) => return device,
+                    Err(why) => refusal = refusal.or(Some(why)),
+                }
+            }
+        }
+        refusal.inspect(|why| warn_once("device", format_args!("kernels run in the emulator, since {why}")));
+        Self::emulator(Emulation::default())
     }
 
     /// The interpreter of the IR, which compiles nothing.

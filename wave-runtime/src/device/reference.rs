@@ -1,21 +1,48 @@
 //! The reference interpreter as a device.
 
-use super::emulator::apart_from_rayon;
-use crate::launch::{Argument, HostBytes, Specialised, with_host_memory};
+use super::host::{HostBytes, apart_from_rayon, with_host_memory};
+use crate::{Argument, Specialised};
 use wave_core::Result;
 use wave_core::interpret::{self, Strided};
+use wave_core::ir::{Block, Dim, OpKind};
+use wave_core::limits::REFERENCE_ELEMENTS;
 
 /// Runs a kernel on checked arguments. What it prints goes to standard error.
 pub(crate) fn run(kernel: &Specialised, lengths: &[u32], arguments: &[Argument]) -> Result<()> {
-    with_arguments(arguments, |lent| {
+    with_arguments(arguments, held(kernel, lengths, &kernel.kernel.body, &kernel.tiling.grid), |lent| {
         let mut print = |text: &str| eprintln!("{text}");
         apart_from_rayon(|| interpret::run(&kernel.kernel, &kernel.tiling, lengths, lent, &mut print))?
     })
 }
 
-/// Lends `run` checked arguments, as an interpreter takes them.
-pub(super) fn with_arguments<R>(arguments: &[Argument], run: impl FnOnce(&mut [interpret::Argument]) -> R) -> R {
-    with_host_memory(arguments, |tensors| {
+/// The bytes that the interpreter keeps for the values of `block`, in which it holds one tile of each `tiled` dim and
+/// the whole of any other.
+fn held(kernel: &Specialised, lengths: &[u32], block: &Block, tiled: &[Dim]) -> u64 {
+    let window = |dim: &Dim| {
+        let tile = if tiled.contains(dim) { kernel.tiling.of(*dim).tile } else { u32::MAX };
+        u64::from(lengths[dim.index()].min(tile))
+    };
+    let values = block.args.iter().chain(block.ops.iter().flat_map(|op| &op.results));
+    let counts = values.map(|value| kernel.kernel.ty(*value).dims.iter().map(window).fold(1, u64::saturating_mul));
+    // The interpreter refuses a larger one itself, and names its line.
+    let own = counts.filter(|&count| count <= REFERENCE_ELEMENTS as u64).sum::<u64>() * size_of::<u64>() as u64;
+    let nested = block.ops.iter().flat_map(|op| {
+        let looped = if let OpKind::Loop(looped) = &op.kind { looped.range.dim() } else { None };
+        op.kind
+            .blocks()
+            .into_iter()
+            .map(move |inner| held(kernel, lengths, inner, &[tiled, looped.as_slice()].concat()))
+    });
+    own + nested.sum::<u64>()
+}
+
+/// Lends checked arguments, as an interpreter takes them, to `run`, which needs `more` bytes of its own.
+pub(super) fn with_arguments(
+    arguments: &[Argument],
+    more: u64,
+    run: impl FnOnce(&mut [interpret::Argument]) -> Result<()>,
+) -> Result<()> {
+    with_host_memory(arguments, more, |tensors| {
         let mut lent = Vec::new();
         for (bytes, argument) in tensors.into_iter().zip(arguments) {
             let (shape, strides) =

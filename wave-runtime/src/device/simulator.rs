@@ -24,5 +24,5 @@ pub(crate) fn compute_units(target: Target) -> u32 {
 
 /// Runs a kernel on checked arguments.
 pub(crate) fn run(simulator: Simulator, kernel: &Specialised, lengths: &[u32], arguments: &[Argument]) -> Result<()> {
-    with_arguments(arguments, |lent| (simulator.run)(kernel, lengths, lent))
+    with_arguments(arguments, 0, |lent| (simulator.run)(kernel, lengths, lent))
 }

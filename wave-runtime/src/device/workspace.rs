@@ -31,8 +31,9 @@ impl Workspaces {
         if let Some(found) = all.iter().find(|space| space.user == user && space.bytes >= bytes) {
             return queue(found.address);
         }
-        let bytes = bytes.next_power_of_two().max(1 << 20);
-        let address = gpu.allocate(bytes)?;
+        let allocate = |bytes| gpu.allocate(bytes).map(|address| (address, bytes));
+        // Room to grow is not worth running out of memory for.
+        let (address, bytes) = allocate(bytes.next_power_of_two().max(1 << 20)).or_else(|_| allocate(bytes.max(1)))?;
         all.push(Workspace { gpu: gpu.clone(), user, address, bytes });
         queue(address)
     }

@@ -2,7 +2,6 @@
 
 use crate::{AnyTensor, Device, Tensor};
 use smallvec::SmallVec;
-use std::sync::Arc;
 use wave_core::ir::{ParamInfo, Signature};
 use wave_core::{DType, Element, Error, Literal, Result};
 
@@ -40,7 +39,7 @@ impl<'a> Argument<'a> {
         if let Kind::Scalar(value) = self.0 { value } else { unreachable!("only scalars are asked for their value") }
     }
 
-    pub(super) fn is_output(&self) -> bool {
+    pub(crate) fn is_output(&self) -> bool {
         matches!(self.0, Kind::Output(_))
     }
 
@@ -133,32 +132,4 @@ pub(super) fn check_outputs(signature: &Signature, arguments: &[Argument]) -> Re
         }
     }
     Ok(())
-}
-
-/// An argument's memory on the host, from its first element to its last.
-pub(crate) enum HostBytes<'a> {
-    None,
-    Input(&'a [u8]),
-    Output(&'a mut [u8]),
-}
-
-/// Lends `run` the memory of arguments that have passed [`check`] for a device on the host.
-pub(crate) fn with_host_memory<R>(arguments: &[Argument], run: impl FnOnce(Vec<HostBytes>) -> R) -> R {
-    // Every thread locks in the same order.
-    let mut memories: Vec<_> = arguments.iter().filter_map(|argument| Some(&argument.tensor()?.memory)).collect();
-    memories.sort_by_key(|memory| Arc::as_ptr(memory));
-    memories.dedup_by_key(|memory| Arc::as_ptr(memory));
-    let _locks: Vec<_> = memories.iter().map(|memory| memory.lock()).collect();
-    let lend = |argument: &Argument| {
-        let Some(extent) = argument.tensor().map(AnyTensor::extent) else { return HostBytes::None };
-        let (start, len) = (extent.start as *mut u8, (extent.end - extent.start) as usize);
-        // SAFETY: the memory is locked until `run` returns, and no output overlaps another tensor.
-        unsafe {
-            match argument.is_output() {
-                true => HostBytes::Output(std::slice::from_raw_parts_mut(start, len)),
-                false => HostBytes::Input(std::slice::from_raw_parts(start, len)),
-            }
-        }
-    };
-    run(arguments.iter().map(lend).collect())
 }

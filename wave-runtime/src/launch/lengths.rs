@@ -1,6 +1,7 @@
 //! Finds each dim's length: from the tensors, the `size` constraints and the signature's equations.
 
 use super::Argument;
+use super::values::{check_assumption, dims_of};
 use wave_core::ir::{Bindings, Dim, Expr, Param, Signature};
 use wave_core::{Error, Literal, Result};
 
@@ -78,9 +79,7 @@ impl<'a> Lengths<'a> {
     pub fn check_assumptions(&self) -> Result<()> {
         let decided =
             self.signature.assumptions.iter().filter(|promise| self.unknowns(&promise.condition) == Some(vec![]));
-        decided
-            .into_iter()
-            .try_for_each(|promise| super::plan::check_assumption(self.signature, promise, &self.with(0)))
+        decided.into_iter().try_for_each(|promise| check_assumption(self.signature, promise, &self.with(0)))
     }
 
     fn set(&mut self, dim: Dim, length: i64, origin: Origin) -> Result<()> {
@@ -161,16 +160,6 @@ impl<'a> Lengths<'a> {
             _ => Ok(()),
         }
     }
-}
-
-/// The dims whose lengths `expr` uses, each once.
-pub(super) fn dims_of(expr: &Expr) -> Vec<Dim> {
-    let mut dims = Vec::new();
-    expr.walk(&mut |leaf| match leaf {
-        Expr::Len(dim) if !dims.contains(dim) => dims.push(*dim),
-        _ => {}
-    });
-    dims
 }
 
 /// The known lengths, with a guess for the others.

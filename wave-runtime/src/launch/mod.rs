@@ -10,11 +10,12 @@ mod lengths;
 mod plan;
 mod precompiled;
 mod specialise;
+mod tensor_map;
 mod traced;
 mod tune;
+mod values;
 
 pub use arguments::Argument;
-pub(crate) use arguments::{HostBytes, with_host_memory};
 pub use facts::Reach;
 pub use specialise::Specialised;
 pub use tune::{Search, median_time};
@@ -70,8 +71,9 @@ impl Launcher {
         simulator: Simulator,
     ) -> Result<Self> {
         let kernel = definition.trace()?;
-        let (ir, meaning) = Default::default();
-        Ok(Self::of(Source::Traced(Traced { definition, kernel, overrides, compiler, simulator, ir, meaning }.into())))
+        let (ir, fingerprint) = Default::default();
+        let traced = Traced { definition, kernel, overrides, compiler, simulator, ir, fingerprint };
+        Ok(Self::of(Source::Traced(traced.into())))
     }
 
     /// Launches code that was compiled earlier.
@@ -94,8 +96,9 @@ impl Launcher {
 
     fn of(source: Source) -> Self {
         let Signature { equations, assumptions, .. } = source.signature();
-        let sizing = equations.iter().flat_map(|(_, expr)| plan::scalars_of(expr)).map(|param| param.index()).collect();
-        let late = (0..assumptions.len()).filter(|&i| !plan::scalars_of(&assumptions[i].condition).is_empty());
+        let sizing =
+            equations.iter().flat_map(|(_, expr)| values::scalars_of(expr)).map(|param| param.index()).collect();
+        let late = (0..assumptions.len()).filter(|&i| !values::scalars_of(&assumptions[i].condition).is_empty());
         Self { sizing, late_assumptions: late.collect(), source, plans: RwLock::default() }
     }
 
@@ -144,7 +147,7 @@ impl Launcher {
     fn run(&self, plan: &Plan, device: &Device, arguments: &[Argument]) -> Result<()> {
         let signature = self.signature();
         for &i in &self.late_assumptions {
-            plan::check_assumption(signature, &signature.assumptions[i], &plan.values(arguments))?;
+            values::check_assumption(signature, &signature.assumptions[i], &plan.values(arguments))?;
         }
         plan.run(signature, device, arguments)
     }
@@ -167,12 +170,17 @@ impl Launcher {
                 Plan::new(code, device, lengths, arguments)?
             }
         });
-        let mut plans = self.plans.write();
-        if plans.len() >= CAPACITY {
-            plans.clear();
+        if self.plans.read().len() >= CAPACITY {
+            self.forget_plans();
         }
-        plans.insert(key, plan.clone());
+        self.plans.write().insert(key, plan.clone());
         Ok(plan)
+    }
+
+    fn forget_plans(&self) {
+        let plans = std::mem::take(&mut *self.plans.write());
+        // Unloading code waits for the GPU, so the lock has gone first.
+        drop(plans);
     }
 
     /// The IR, for a device that runs nothing else.

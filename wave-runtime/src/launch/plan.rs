@@ -1,16 +1,16 @@
 //! A variant's launch plan, worked out for one set of shapes and strides. Only addresses and scalars are left.
 
 use super::code::{Code, Loaded};
-use super::lengths::dims_of;
-use super::{Argument, facts};
+use super::values::Values;
+use super::{Argument, tensor_map};
 use crate::device::gpu::{Call, MapDescription, Module, Stream};
 use crate::device::{Device, Engine, emulator, workspace};
 use parking_lot::{Mutex, Once};
 use smallvec::SmallVec;
 use std::sync::Arc;
-use wave_core::compiled::{Arg, Dispatch, TensorMap};
-use wave_core::ir::{Assumption, Bindings, Dim, Expr, Param, Signature};
-use wave_core::{Error, Literal, Result, Target};
+use wave_core::compiled::{Arg, Dispatch};
+use wave_core::ir::{Expr, Param, Signature};
+use wave_core::{Error, Result, Target};
 
 const WORKSPACE_ALIGNMENT: usize = 1024;
 
@@ -43,13 +43,6 @@ enum Late {
 
 /// The address that a tensor had at the last launch, and its map.
 type LastMap = Mutex<Option<(u64, [u8; 128])>>;
-
-/// What a launch gives an expression.
-pub(super) struct Values<'a> {
-    pub lengths: &'a [u32],
-    pub tiles: &'a [u32],
-    pub arguments: &'a [Argument<'a>],
-}
 
 impl Plan {
     pub fn new(code: Arc<Code>, device: &Device, lengths: Vec<u32>, arguments: &[Argument]) -> Result<Self> {
@@ -126,11 +119,14 @@ impl Plan {
             }
             let cap = if dispatch.persistent { resident(entry) } else { u32::MAX };
             let workgroups = grid(target, dispatch, wanted, cap)?;
-            let mut arguments = SmallVec::<[u8; 1024]>::from_slice(&step.arguments);
+            // HIP reads each argument in place, and wants it aligned.
+            let mut words = SmallVec::<[u64; 128]>::from_elem(0, step.arguments.len().div_ceil(size_of::<u64>()));
+            let arguments = &mut bytemuck::cast_slice_mut(&mut words)[..step.arguments.len()];
+            arguments.copy_from_slice(&step.arguments);
             for (offset, late) in &step.late {
                 places.write(late, values, &mut arguments[*offset..])?;
             }
-            launch(&Call { entry, dispatch, workgroups, arguments: &arguments, offsets: &step.offsets })?;
+            launch(&Call { entry, dispatch, workgroups, arguments, offsets: &step.offsets })?;
         }
         Ok(())
     }
@@ -193,7 +189,7 @@ impl Step {
                     (dtype.bytes() as usize, Late::Scalar(dtype.bytes() as usize, values.fold(expr)))
                 }
                 Arg::TensorMap(map) => {
-                    (128, Late::TensorMap(map.param, describe(map, values.arguments), Box::default()))
+                    (128, Late::TensorMap(map.param, tensor_map::describe(map, values.arguments), Box::default()))
                 }
             };
             let offset = arguments.len().next_multiple_of(size.min(64));
@@ -207,82 +203,5 @@ impl Step {
             }
         }
         Self { workgroups: values.fold(&dispatch.workgroups), arguments, offsets, late: lates }
-    }
-}
-
-fn describe(map: &TensorMap, arguments: &[Argument]) -> MapDescription {
-    const LARGEST_STRIDE: u64 = (1 << 40) - facts::ALIGNMENT as u64;
-    let tensor = arguments[map.param.index()].tensor().expect("only tensors are mapped");
-    let size = tensor.element_bytes() as u64;
-    let (mut lengths, mut strides, mut reach) = (Vec::new(), Vec::new(), size);
-    for &(axis, _) in &map.axes {
-        let length = tensor.shape()[axis as usize] as u64;
-        let stride = match length {
-            _ if lengths.is_empty() => size,
-            // The tensor may have any stride here, so take the one that a packed tensor would have.
-            1 => reach.min(LARGEST_STRIDE).next_multiple_of(facts::ALIGNMENT as u64),
-            _ => tensor.strides()[axis as usize] as u64 * size,
-        };
-        strides.extend((!lengths.is_empty()).then_some(stride));
-        lengths.push(length);
-        reach = stride.saturating_mul(length);
-    }
-    let mut boxes: Vec<_> = map.axes.iter().map(|axis| axis.1).collect();
-    if let Some(at) = map.cut.map(|at| at as usize) {
-        let (far, step) = (u64::from(TensorMap::FAR), u64::from(TensorMap::STEP));
-        let (wraps, stride) = (u64::MAX / far + 1, if lengths[at] == 1 { step } else { strides[at - 1] });
-        (lengths[at], strides[at - 1]) = (far, stride);
-        lengths.extend([far, far + 1]);
-        strides.extend([step, wraps - stride % wraps]);
-        boxes.extend([1, 1]);
-    }
-    MapDescription { dtype: tensor.dtype(), lengths, strides, boxes, swizzle: map.swizzle }
-}
-
-/// The scalar arguments that `expr` uses.
-pub(super) fn scalars_of(expr: &Expr) -> Vec<Param> {
-    let mut scalars = Vec::new();
-    expr.walk(&mut |leaf| scalars.extend(if let Expr::Scalar(param) = leaf { Some(*param) } else { None }));
-    scalars
-}
-
-/// Checks one of the author's promises.
-pub(super) fn check_assumption(signature: &Signature, promise: &Assumption, values: &impl Bindings) -> Result<()> {
-    let condition = &promise.condition;
-    if condition.eval(values).bits != 0 {
-        return Ok(());
-    }
-    let mut leaves: Vec<_> = dims_of(condition).into_iter().map(Expr::Len).collect();
-    condition.walk(&mut |leaf| match leaf {
-        Expr::TileSize(_) | Expr::Scalar(_) | Expr::Stride(..) if !leaves.contains(leaf) => leaves.push(leaf.clone()),
-        _ => {}
-    });
-    let given: Vec<_> = leaves.iter().map(|leaf| format!("{} = {}", leaf.text(signature), leaf.eval(values))).collect();
-    let (kernel, text, given, source) = (&signature.name, condition.text(signature), given.join(", "), &promise.source);
-    Err(Error::new(format!("`{kernel}` assumes `{text}`, and here {given}\n  --> {source}")))
-}
-
-impl Values<'_> {
-    /// The value of `expr` as a constant, unless it uses a scalar argument.
-    fn fold(&self, expr: &Expr) -> Expr {
-        if scalars_of(expr).is_empty() { Expr::Const(expr.eval(self)) } else { expr.clone() }
-    }
-}
-
-impl Bindings for Values<'_> {
-    fn len(&self, dim: Dim) -> i64 {
-        self.lengths[dim.index()].into()
-    }
-
-    fn tile_size(&self, dim: Dim) -> i64 {
-        self.tiles[dim.index()].into()
-    }
-
-    fn scalar(&self, param: Param) -> Literal {
-        self.arguments[param.index()].literal()
-    }
-
-    fn stride(&self, param: Param, axis: u32) -> i64 {
-        facts::stride(&self.arguments[param.index()], axis)
     }
 }

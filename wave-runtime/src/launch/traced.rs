@@ -4,6 +4,7 @@ use super::code::Code;
 use super::plan::Plan;
 use super::specialise::{Occasion, specialise};
 use super::{Argument, Compiler, Specialised, arguments};
+use crate::store::Digest;
 use crate::{Device, Simulator};
 use std::sync::{Arc, OnceLock};
 use wave_core::ir::Kernel;
@@ -18,8 +19,7 @@ pub(super) struct Traced {
     pub simulator: Simulator,
     /// All of the IR, as text.
     pub ir: OnceLock<Arc<str>>,
-    /// A digest of the IR without its source locations.
-    pub meaning: OnceLock<String>,
+    pub fingerprint: OnceLock<Digest>,
 }
 
 impl Traced {

@@ -1,12 +1,12 @@
 //! The contents of a bundle, and its file.
 
 use super::seal::{Format, damaged};
-use super::validate;
+use super::{fingerprint, validate};
 use serde::{Deserialize, Serialize};
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use wave_core::compiled::Variant;
-use wave_core::ir::Signature;
+use wave_core::ir::{Kernel, Signature};
 use wave_core::{Error, Result, Target};
 
 const FORMAT: Format = Format { name: "a bundle", mark: *b"WAVEBNDL", version: 1 };
@@ -21,7 +21,7 @@ pub struct Contents {
 /// One kernel, compiled for some targets.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Bundled {
-    /// The [digest](super::digest) of its IR.
+    /// The fingerprint of its IR.
     pub ir: String,
     /// What a launch must supply and satisfy.
     pub signature: Signature,
@@ -49,7 +49,7 @@ impl Contents {
 
     /// Takes in the kernels of `other`, or none of them. One that is here already gains its targets and variants.
     pub fn merge(&mut self, other: Self) -> Result<()> {
-        let clashes = |(name, new): &(&String, &Bundled)| self.kernels.get(*name).is_some_and(|old| old.ir != new.ir);
+        let clashes = |(name, new): &(&String, &Bundled)| self.kernels.get(*name).is_some_and(|old| !old.is(new));
         if let Some((name, _)) = other.kernels.iter().find(clashes) {
             return Err(Error::new(format!("the bundle has another kernel called `{name}`"))
                 .help("kernels that share a name may differ only in their sizes and constraints"));
@@ -63,6 +63,21 @@ impl Contents {
 }
 
 impl Bundled {
+    /// `kernel`, with the variants that the compiler made of it.
+    pub fn new(kernel: &Kernel, targets: Vec<(Target, Vec<Variant>)>) -> Self {
+        Self { ir: fingerprint(kernel).to_string(), signature: kernel.signature.clone(), targets }
+    }
+
+    /// Whether the two may share variants. Those count on the signature's order of dims, and on all of its conditions.
+    fn is(&self, other: &Self) -> bool {
+        let placeless = |kernel: &Self| {
+            let mut signature = kernel.signature.clone();
+            signature.assumptions.iter_mut().for_each(|promise| promise.source.clear());
+            signature
+        };
+        self.ir == other.ir && placeless(self) == placeless(other)
+    }
+
     /// A variant replaces one with the same facts. Those with more sizes fixed go first, or none would reach them.
     fn extend(&mut self, target: Target, new: Vec<Variant>) {
         let place = self.targets.iter().position(|entry| entry.0 == target).unwrap_or_else(|| {

@@ -4,19 +4,20 @@
 //! checksum, so processes need no lock: whatever is not a whole entry is a miss. A file's time is that of its last use.
 
 use super::seal::Format;
-use super::{digest, file, warn_once};
-use crate::Specialised;
+use super::write::{DRAFT, make_folder, remove, replace_quickly};
+use super::{Digest, read};
+use crate::environment::{mebibytes, variable, warn_once};
+use crate::{Specialised, limits};
 use std::fs::{self, File};
-use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use std::time::{Duration, SystemTime};
+use wave_core::Result;
 use wave_core::compiled::Variant;
-use wave_core::{Error, Result};
 
 const FORMAT: Format = Format { name: "an entry of the cache", mark: *b"WAVECODE", version: 1 };
 const SUFFIX: &str = ".code";
-const DEFAULT_MEBIBYTES: u64 = 1024;
+const DEFAULT_LIMIT: u64 = 1 << 30;
 /// How often the cache is trimmed, on average, while as many bytes are written as it holds.
 const TRIMS: u128 = 256;
 /// The writer of a draft this old was killed.
@@ -55,17 +56,11 @@ impl Cache {
     /// The one that the environment names.
     pub fn shared() -> &'static Self {
         static SHARED: LazyLock<Cache> = LazyLock::new(|| {
-            let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty());
             let absolute = |name| variable(name).map(PathBuf::from).filter(|path| path.is_absolute());
             let caches = absolute("XDG_CACHE_HOME").or(absolute("HOME").map(|home| home.join(".cache")));
             let named = variable("WAVE_CACHE_DIR").and_then(|path| std::path::absolute(path).ok());
             let folder = named.or(caches.map(|caches| caches.join("wave-rs")));
-            let mebibytes = variable("WAVE_CACHE_MIB").and_then(|text| {
-                let (text, name) = (text.to_string_lossy(), "WAVE_CACHE_MIB");
-                let complain = |_: &_| warn_once(name, format_args!("{name} takes a whole number, not `{text}`"));
-                text.trim().parse().inspect_err(complain).ok()
-            });
-            Cache { folder, limit: mebibytes.unwrap_or(DEFAULT_MEBIBYTES).saturating_mul(1 << 20) }
+            Cache { folder, limit: mebibytes("WAVE_CACHE_MIB").unwrap_or(DEFAULT_LIMIT) }
         });
         &SHARED
     }
@@ -85,20 +80,25 @@ impl Cache {
     ) -> Result<Variant> {
         let Some(folder) = self.code_folder().filter(|_| self.limit > 0) else { return compile() };
         let Specialised { kernel, settings, tiling, facts, target } = request;
-        let key = digest(&format!("{:?}", (build, target, settings, tiling, facts, kernel)));
+        // This text may differ in another release, but so does `build`.
+        let digest = Digest::of(&format!("{:?}", (build, target, settings, tiling, facts, kernel)));
+        let key = digest.to_string();
         let path = folder.join(format!("{key}{SUFFIX}"));
-        if let Some(variant) = read(&path, &key) {
+        if let Some(variant) = look_up(&path, &key) {
             return Ok(variant);
         }
         let variant = compile()?;
         let bytes = FORMAT.seal(&(&key, &variant));
-        let written = make_folder(&folder).and_then(|()| file::replace_quickly(&path, &bytes));
+        if bytes.len() as u64 > limits::CACHE_ENTRY.bytes {
+            return Ok(variant);
+        }
+        let written = make_folder(&folder).and_then(|()| replace_quickly(&path, &bytes));
         if let Err(why) = written {
             let folder = folder.display();
             warn_once("cache", format_args!("compiled code is not cached: cannot write to {folder}: {why}"));
         }
         // Listing a large cache takes as long as compiling, so the key picks the few writes that do it.
-        if u128::from_str_radix(&key, 16).is_ok_and(|key| key % u128::from(self.limit) < bytes.len() as u128 * TRIMS) {
+        if digest.0 % u128::from(self.limit) < bytes.len() as u128 * TRIMS {
             _ = self.shrink_to(self.limit);
         }
         Ok(variant)
@@ -134,7 +134,7 @@ impl Cache {
             let (name, metadata) = (file.file_name().into_string().ok()?, file.metadata().ok()?);
             let used = metadata.modified().ok()?;
             let is_key = |key: &str| key.len() == 32 && key.bytes().all(|digit| digit.is_ascii_hexdigit());
-            let abandoned = name.starts_with(file::DRAFT) && used.elapsed().is_ok_and(|age| age > ABANDONED);
+            let abandoned = name.starts_with(DRAFT) && used.elapsed().is_ok_and(|age| age > ABANDONED);
             let ours = metadata.is_file() && (abandoned || name.strip_suffix(SUFFIX).is_some_and(is_key));
             ours.then(|| Entry { used, bytes: metadata.len(), path: file.path() })
         };
@@ -143,27 +143,9 @@ impl Cache {
     }
 }
 
-fn read(path: &Path, key: &str) -> Option<Variant> {
-    let bytes = path.is_file().then(|| fs::read(path))?.ok()?;
+fn look_up(path: &Path, key: &str) -> Option<Variant> {
+    let bytes = path.is_file().then(|| read(path, limits::CACHE_ENTRY))?.ok()?;
     let (stored_key, variant): (String, Variant) = FORMAT.open("", &bytes).ok()?;
     _ = File::open(path).and_then(|file| file.set_modified(SystemTime::now()));
     (stored_key == key).then_some(variant)
-}
-
-/// Another process may have been quicker.
-pub(super) fn remove(path: &Path) -> Result<()> {
-    match fs::remove_file(path) {
-        Err(why) if why.kind() != io::ErrorKind::NotFound => {
-            Err(Error::new(format!("cannot remove {}: {why}", path.display())))
-        }
-        _ => Ok(()),
-    }
-}
-
-/// The code in it will be run, so only its owner may write there.
-pub(super) fn make_folder(path: &Path) -> io::Result<()> {
-    let mut builder = fs::DirBuilder::new();
-    #[cfg(unix)]
-    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o755);
-    builder.recursive(true).create(path)
 }

@@ -2,30 +2,17 @@
 
 mod bundle;
 mod cache;
-mod file;
+mod fingerprint;
+mod read;
 mod seal;
 mod tuning;
 mod validate;
 mod winners;
+mod write;
 
 pub use bundle::{Bundled, Contents};
 pub use cache::{Cache, Usage};
-pub use file::replace;
+pub(crate) use fingerprint::{Digest, fingerprint};
+pub use read::read;
 pub use tuning::{Trial, Tuning, Verdict};
-
-use parking_lot::Mutex;
-use std::collections::BTreeSet;
-use std::io::Write;
-
-/// 32 hexadecimal digits that stand for `text`, the same in every release.
-pub fn digest(text: &str) -> String {
-    format!("{:032x}", xxhash_rust::xxh3::xxh3_128(text.as_bytes()))
-}
-
-/// Says on standard error why the program goes on without something. It does so once for each `subject`.
-pub(crate) fn warn_once(subject: &str, warning: std::fmt::Arguments) {
-    static SAID: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
-    if SAID.lock().insert(subject.into()) {
-        _ = writeln!(std::io::stderr(), "warning: {warning}");
-    }
-}
+pub use write::{remove, replace};

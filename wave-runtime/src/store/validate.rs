@@ -4,6 +4,9 @@ use wave_core::DType;
 use wave_core::compiled::{Arg, Dispatch, Variant};
 use wave_core::ir::{Dim, Expr, MapOp, Param, Signature};
 
+/// Above what any GPU takes, and too small for a count of workgroups to overflow.
+const LARGEST_CLUSTER: u32 = 1024;
+
 pub(super) fn signature(signature: &Signature) -> bool {
     let Signature { params, equations, assumptions, .. } = signature;
     let mut axes = params.iter().flat_map(|param| param.axes.iter().flatten());
@@ -21,9 +24,15 @@ pub(super) fn variant(signature: &Signature, variant: &Variant) -> bool {
         Arg::Pointer(param) => rank(signature, param).is_some(),
         Arg::Workspace(i) => (*i as usize) < workspace.len(),
         Arg::Scalar(_, expr) => evaluates(expr),
-        Arg::TensorMap(map) => !map.axes.is_empty() && map.axes.iter().all(|axis| has_axis(&map.param, axis.0)),
+        Arg::TensorMap(map) => {
+            !map.axes.is_empty()
+                && map.axes.iter().all(|axis| has_axis(&map.param, axis.0))
+                && map.cut.is_none_or(|at| (1..map.axes.len()).contains(&(at as usize)))
+        }
     };
-    let dispatch = |dispatch: &Dispatch| evaluates(&dispatch.workgroups) && dispatch.args.iter().all(arg);
+    let dispatch = |Dispatch { workgroups, cluster, args, .. }: &Dispatch| {
+        evaluates(workgroups) && *cluster <= LARGEST_CLUSTER && args.iter().all(arg)
+    };
     (facts.dims.len(), tiles.len(), facts.params.len())
         == (signature.dims.len(), signature.dims.len(), signature.params.len())
         && (0..).zip(&facts.params).all(|(i, facts)| facts.unit_axis.is_none_or(|axis| has_axis(&Param(i), axis)))

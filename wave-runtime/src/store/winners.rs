@@ -1,7 +1,9 @@
 //! The part of the cache that holds tuning results: a small file each, which stays until it is removed.
 
-use super::cache::{make_folder, remove};
-use super::{Cache, Tuning, file, warn_once};
+use super::write::{make_folder, remove, replace};
+use super::{Cache, Tuning};
+use crate::environment::warn_once;
+use crate::limits::TUNING_RESULT;
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
 use std::fs;
@@ -36,11 +38,12 @@ impl Cache {
 
     pub(crate) fn keep_tuning(&self, key: &str, tuning: &Tuning) {
         let write = |folder: PathBuf| {
-            let path = folder.join(key).with_extension(EXTENSION);
-            let written = make_folder(&folder).and_then(|()| file::replace(&path, &tuning.to_bytes()));
-            written.map_err(|why| format!("cannot write to {}: {why}", folder.display()))
+            let (path, bytes) = (folder.join(key).with_extension(EXTENSION), tuning.to_bytes());
+            TUNING_RESULT.check(path.display(), bytes.len() as u64)?;
+            make_folder(&folder).map_err(|why| Error::new(format!("cannot make {}: {why}", folder.display())))?;
+            replace(&[(&path, &bytes)])
         };
-        match self.tuning_folder().map_or(Err("neither HOME nor WAVE_CACHE_DIR is set".into()), write) {
+        match self.tuning_folder().map_or(Err(Error::new("neither HOME nor WAVE_CACHE_DIR is set")), write) {
             Ok(()) => drop(UNWRITTEN.lock().remove(key)),
             Err(why) => {
                 warn_once("tuning", format_args!("tuning results last only for this process: {why}"));
@@ -61,6 +64,5 @@ impl Cache {
 }
 
 fn read(path: &Path) -> Result<Tuning> {
-    let name = path.display().to_string();
-    Tuning::from_bytes(&name, &fs::read(path).map_err(|why| Error::new(format!("cannot read {name}: {why}")))?)
+    Tuning::from_bytes(&path.display().to_string(), &super::read(path, TUNING_RESULT)?)
 }

@@ -69,6 +69,13 @@ impl Layout {
         self.count() == 0 || axes.into_iter().try_fold(1, next).is_some()
     }
 
+    /// The same places, with each broadcast axis cut to one index.
+    pub fn without_repeats(&self) -> Self {
+        let lengths =
+            self.shape.iter().zip(&self.strides).map(|(&len, &stride)| if stride == 0 { len.min(1) } else { len });
+        Self { shape: lengths.collect(), ..self.clone() }
+    }
+
     fn len(&self, axis: usize) -> Result<usize> {
         let len = self.shape.get(axis).copied();
         len.ok_or_else(|| Error::new(format!("a tensor of shape {:?} has no axis {axis}", self.shape)))

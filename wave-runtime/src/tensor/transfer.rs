@@ -2,15 +2,15 @@
 
 use super::AnyTensor;
 use super::layout::Layout;
+use crate::limits;
 use wave_core::{Error, Result};
 
 impl AnyTensor {
     /// Copies the elements to the host, little-endian, with the last axis varying fastest. This waits for the device.
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
         let size = self.element_bytes();
-        let mut bytes = Vec::new();
         let total = self.layout.count() * size;
-        bytes.try_reserve_exact(total).map_err(|_| Error::new(format!("the host cannot hold {total} bytes")))?;
+        let mut bytes = limits::room_for(format_args!("a copy of {self:?}"), total)?;
         bytes.resize(total, 0);
         // Fetching a few gaps is cheaper than many small copies.
         let compact = |piece: &Layout| piece.span() <= 8 * piece.count() + 4096;
@@ -53,7 +53,8 @@ impl AnyTensor {
     pub fn clear(&mut self) -> Result<()> {
         let size = self.element_bytes();
         let mut zero = |piece: &Layout, _: &Layout| self.memory.zero(piece.offset * size, piece.span() * size);
-        pieces(&self.layout, &self.packed(), &has_no_gap, &mut zero)
+        let layout = self.layout.without_repeats();
+        pieces(&layout, &layout, &has_no_gap, &mut zero)
     }
 
     fn packed(&self) -> Layout {

@@ -15,6 +15,7 @@ use crate::store::{Cache, Trial, Tuning, Verdict};
 use class::Class;
 use rayon::prelude::*;
 use scratch::Scratch;
+use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
@@ -55,6 +56,12 @@ impl Search {
     }
 }
 
+impl fmt::Debug for Search {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Search").field("candidates", &self.candidates).finish_non_exhaustive()
+    }
+}
+
 impl Launcher {
     /// Finds the best of `search` for launches like this one, and keeps it for them. No argument changes.
     pub fn tune(&self, device: &Device, search: &Search, arguments: &[Argument]) -> Result<Tuning> {
@@ -71,16 +78,16 @@ impl Launcher {
         arguments::check_outputs(self.signature(), arguments)?;
         let (class, cache) = (Class::of(traced, device, arguments)?, Cache::shared());
         let same_space = |old: &Tuning| old.trials.iter().map(|trial| &trial.constraints).eq(&search.candidates);
-        let tuning = match (!search.again).then(|| cache.tuning(&class.key)).flatten().filter(same_space) {
+        let tuning = match (!search.again).then(|| cache.tuning(&class.key())).flatten().filter(same_space) {
             Some(stored) => stored,
             None => {
                 let trials = self.try_all(traced, &device.counting(), search, arguments)?;
-                let tuning = Tuning { kernel: name.clone(), device: class.device, shapes: class.shapes, trials };
-                cache.keep_tuning(&class.key, &tuning);
+                let tuning = Tuning { kernel: name.clone(), device: class.device(), shapes: class.shapes(), trials };
+                cache.keep_tuning(&class.key(), &tuning);
                 tuning
             }
         };
-        self.plans.write().clear();
+        self.forget_plans();
         Ok(tuning)
     }
 
@@ -134,5 +141,5 @@ impl Launcher {
 
 /// The constraints that won for launches like this one, if any did.
 pub(super) fn winner(traced: &Traced, device: &Device, arguments: &[Argument]) -> Option<Constraints> {
-    Some(Cache::shared().tuning(&Class::of(traced, device, arguments).ok()?.key)?.best())
+    Some(Cache::shared().tuning(&Class::of(traced, device, arguments).ok()?.key())?.best())
 }
