@@ -27,7 +27,9 @@ impl Allocation {
         let (address, owner) = match device.gpu() {
             Some(gpu) => (gpu.allocate(bytes.max(1))?, Owner::Gpu),
             None => {
-                limits::HOST_TENSOR.check("cannot allocate a tensor that", bytes as u64)?;
+                if bytes as u64 > limits::HOST_TENSOR.bytes {
+                    return Err(Error::new(format!("cannot allocate {bytes} bytes: {}", limits::HOST_TENSOR)));
+                }
                 let pages = MmapOptions::new().len(bytes.max(1)).no_reserve_swap().map_anon();
                 let pages = pages.map_err(|why| Error::new(format!("cannot allocate {bytes} bytes: {why}")))?;
                 let pages = MmapRaw::from(pages);

@@ -226,6 +226,8 @@ exports! {
         let Some(&[_, start, _, size, _]) = extra.filter(|extra| [extra[0], extra[2], extra[4]] == EXTRA_MARKERS) else {
             return require(false, "`extra` is not a pointer, a size and an end");
         };
+        // So that another thread comes between two launches, unless the caller keeps it out.
+        std::thread::sleep(std::time::Duration::from_millis(1));
         require(start.is_multiple_of(size_of::<u64>()), "the arguments are not aligned")?;
         // SAFETY: the markers say what the two pointers are.
         let arguments = unsafe { std::slice::from_raw_parts(start as *const u8, *(size as *const usize)) }.to_vec();

@@ -76,16 +76,18 @@ fn borrowed_memory(device: &Device) -> Outcome {
 
 /// If another launch came between the two dispatches of one, the second would sum that launch's parts.
 fn threads_share_a_workspace(device: &Device) -> Outcome {
-    let (kernel, rounds) = (split(), if device.is_gpu() { 8 } else { 1 });
-    let work = |seed| {
-        let product = Product::new(device, seed)?;
-        (0..rounds).try_for_each(|_| product.launch(&kernel, device))?;
-        product.check()
+    let (kernel, start) = (split(), std::sync::Barrier::new(4));
+    Product::new(device, 1)?.launch(&kernel, device)?;
+    let products = (1..=4).map(|seed| Product::new(device, seed)).collect::<wave::Result<Vec<_>>>()?;
+    let work = |product: &Product| {
+        start.wait();
+        product.launch(&kernel, device)
     };
     std::thread::scope(|scope| {
-        let threads: Vec<_> = (1..=4).map(|seed| scope.spawn(move || work(seed))).collect();
-        threads.into_iter().try_for_each(|thread| thread.join().map_err(|_| "a thread panicked")?)
-    })
+        let threads: Vec<_> = products.iter().map(|product| scope.spawn(|| work(product))).collect();
+        threads.into_iter().try_for_each(|thread| -> Outcome { Ok(thread.join().map_err(|_| "a thread panicked")??) })
+    })?;
+    products.iter().try_for_each(Product::check)
 }
 
 fn two_streams(device: &Device) -> Outcome {
