@@ -1,24 +1,31 @@
 //! `#[wave]` on a kernel or a helper. After a mistake it still emits the function, so that callers add no errors.
 
-use crate::{attribute, control};
+use crate::attribute;
+use crate::control::{self, words};
 use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, quote, quote_spanned};
 use syn::ext::IdentExt;
 use syn::spanned::Spanned;
-use syn::{Error, FnArg, GenericArgument, Ident, ItemFn, Pat, PathArguments, Result, ReturnType, Type, parse_quote};
+use syn::{
+    Error, FnArg, GenericArgument, Generics, Ident, ItemFn, Pat, PathArguments, Result, ReturnType, Type, parse_quote,
+};
 
 const UNSIGNED: &[&str] = &["u8", "u16", "u32", "u64", "usize"];
+const ELEMENTS: &[&str] =
+    &["bool", "i8", "i16", "i32", "i64", "f16", "bf16", "f32", "f64", "f8E4M3", "f8E5M2", "f8E4M3FNUZ", "f8E5M2FNUZ"];
+/// The longest tuple that `wave::args::Kinds` has.
+const MOST_ARGUMENTS: usize = 16;
+/// The longest tuple that is a `Shape`.
+const MOST_DIMS: usize = 8;
 
 pub fn expand(attribute: TokenStream, item: TokenStream) -> TokenStream {
     let Ok(mut function) = syn::parse2::<ItemFn>(item.clone()) else {
         let error = Error::new(Span::call_site(), "`#[wave]` goes on a function").into_compile_error();
         return quote!(#error #item);
     };
-    control::rewrite(&mut function);
-    if syn::parse2::<Ident>(attribute.clone()).is_ok_and(|word| word == "helper") {
-        return helper(function);
-    }
-    kernel(attribute, function)
+    let is_helper = syn::parse2::<Ident>(attribute.clone()).is_ok_and(|word| word == "helper");
+    control::rewrite(&mut function, !is_helper);
+    if is_helper { helper(function) } else { kernel(attribute, function) }
 }
 
 fn helper(mut function: ItemFn) -> TokenStream {
@@ -57,8 +64,12 @@ fn kernel(attribute: TokenStream, mut function: ItemFn) -> TokenStream {
         if take_config(&mut input) {
             function.sig.inputs.push(input);
         } else {
-            param(&input).map_or_else(|error| errors.push(error), |param| params.push(param));
+            param(&input, &function.sig.generics).map_or_else(|error| errors.push(error), |param| params.push(param));
         }
+    }
+    if let Some(Param { name, .. }) = params.get(MOST_ARGUMENTS) {
+        let message = format!("a launch passes at most {MOST_ARGUMENTS} arguments; put several scalars in one tensor");
+        errors.push(Error::new(name.span(), message));
     }
     let tensors: Vec<_> = params.iter().filter(|param| param.is_tensor).map(|param| param.name.clone()).collect();
     let defaults = attribute::expand(attribute, &tensors).map_err(|error| errors.push(error));
@@ -103,7 +114,7 @@ fn take_config(input: &mut FnArg) -> bool {
     input.attrs.len() < count
 }
 
-fn param(input: &FnArg) -> Result<Param> {
+fn param(input: &FnArg, generics: &Generics) -> Result<Param> {
     let FnArg::Typed(input) = input else {
         return Err(Error::new_spanned(input, "a kernel takes no `self`; a method can be a `#[wave(helper)]`"));
     };
@@ -116,29 +127,41 @@ fn param(input: &FnArg) -> Result<Param> {
     let (marker, binding) = match ty {
         Type::Reference(reference) => {
             let declared = &reference.elem;
-            let [shape, element] = memory(declared).ok_or_else(|| {
-                let message = "expected `&Memory<(dims..), T>` or `&mut Memory<(dims..), T>`; \
-                    mark it `#[config]` if it is for compile time";
-                Error::new_spanned(ty, message)
-            })?;
-            check_shape(shape)?;
-            match reference.mutability {
+            let declared_as = quote_spanned!(declared.span()=> <#declared as ::wave::lang::__private::Declared>);
+            let element = match memory(declared) {
+                Some([shape, element]) => check_shape(shape).map(|()| quote!(#element))?,
+                // It may be an alias, which only rustc can see through.
+                None if last_name(declared).is_some() => quote!(#declared_as::Element),
                 None => {
-                    (quote!(In<#element>), quote_spanned!(span=> let #pattern: &#declared = &#private::input(#text);))
+                    let message = "expected `&Memory<(dims..), T>` or `&mut Memory<(dims..), T>`; \
+                        mark it `#[config]` if it is for compile time";
+                    return Err(Error::new_spanned(ty, message));
                 }
+            };
+            match reference.mutability {
+                None => (quote!(In<#element>), quote_spanned!(span=> let #pattern = &#declared_as::input(#text);)),
                 Some(_) => {
                     (quote!(Out<#element>), quote_spanned!(span=> let #pattern = #private::output::<#declared>(#text);))
                 }
             }
         }
-        _ if is_memory(ty) => {
+        _ if is_memory(ty) || last_name(ty).is_some_and(|name| name == "Output") => {
             return Err(Error::new_spanned(ty, "a tensor is `&Memory<..>`, or `&mut Memory<..>` if it is written"));
         }
         Type::Path(path) if UNSIGNED.iter().any(|name| path.path.is_ident(name)) => {
             let message = "a kernel's integers are signed: use `i32` or `i64`, or mark this `#[config]`";
             return Err(Error::new_spanned(ty, message));
         }
-        Type::Path(_) => (quote!(Scalar<#ty>), quote_spanned!(span=> let #pattern = #private::scalar::<#ty>(#text);)),
+        Type::Path(path) => {
+            // The plain spelling reads better in the kernel's docs, and the other gives a better error.
+            let is_generic = words(quote!(#ty)).iter().any(|word| generics.type_params().any(|it| it.ident == *word));
+            if is_generic || ELEMENTS.iter().any(|name| path.path.is_ident(name)) {
+                (quote!(Scalar<#ty>), quote_spanned!(span=> let #pattern = #private::scalar::<#ty>(#text);))
+            } else {
+                let by_value = quote_spanned!(ty.span()=> <#ty as ::wave::lang::__private::ByValue>);
+                (quote!(Scalar<#by_value::Element>), quote_spanned!(span=> let #pattern = #by_value::scalar(#text);))
+            }
+        }
         _ => return Err(Error::new_spanned(ty, "a launch passes tensors and scalars; mark this `#[config]`")),
     };
     Ok(Param { name, is_tensor: matches!(ty, Type::Reference(_)), marker: quote!(::wave::args::#marker), binding })
@@ -159,6 +182,12 @@ fn memory(ty: &Type) -> Option<[&Type; 2]> {
     }
 }
 
+/// The last name of a type that is a path.
+fn last_name(ty: &Type) -> Option<&Ident> {
+    let Type::Path(path) = ungrouped(ty) else { return None };
+    path.path.segments.last().map(|last| &last.ident)
+}
+
 /// A type without the invisible brackets that `macro_rules!` puts around it.
 fn ungrouped(ty: &Type) -> &Type {
     if let Type::Group(group) = ty { ungrouped(&group.elem) } else { ty }
@@ -170,6 +199,9 @@ fn check_shape(shape: &Type) -> Result<()> {
         return Err(Error::new_spanned(shape, message));
     }
     let Type::Tuple(shape) = shape else { return Ok(()) };
+    if shape.elems.len() > MOST_DIMS {
+        return Err(Error::new_spanned(shape, format!("a shape has at most {MOST_DIMS} dims")));
+    }
     let names: Vec<_> = shape.elems.iter().map(|dim| dim.to_token_stream().to_string()).collect();
     (0..names.len()).find(|i| names[..*i].contains(&names[*i])).map_or(Ok(()), |i| {
         let name = &names[i];

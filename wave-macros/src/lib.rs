@@ -4,7 +4,6 @@ mod attribute;
 mod control;
 mod dims;
 mod function;
-mod scope;
 mod state;
 
 use proc_macro::TokenStream;

@@ -1,7 +1,8 @@
 //! Loops and branches that run on the GPU.
 
 use super::dim::DimInfo;
-use super::state::{Slot, slots};
+use super::sealed::Sealed;
+use super::state::{Slots, slots};
 use super::{Dim, Operand, Register, Scalar, Shape, State};
 use crate::ir::{MapOp, Range};
 use crate::trace::{self, Handle, OpenLoop, Tracer};
@@ -66,9 +67,9 @@ pub struct Counted {
 }
 
 impl Counted {
-    /// Counts in steps of `step`, which is positive.
+    /// Takes the first integer and then every `step`th, as an iterator would. `step` is positive.
     pub fn step_by(self, step: u32) -> Self {
-        Self { step, ..self }
+        Self { step: self.step.saturating_mul(step), ..self }
     }
 }
 
@@ -77,10 +78,25 @@ impl Counted {
     message = "`{Self}` is not a traced loop",
     note = "use `reduction(DIM)` or `range(start, end)`"
 )]
-pub trait Steps: Into<Plan> + Copy {}
+pub trait Steps: Copy + Sealed {
+    #[doc(hidden)]
+    fn plan(self) -> Plan;
+}
 
-impl Steps for Reduction {}
-impl Steps for Counted {}
+impl Sealed for Reduction {}
+impl Sealed for Counted {}
+
+impl Steps for Reduction {
+    fn plan(self) -> Plan {
+        Plan::Tiles(self)
+    }
+}
+
+impl Steps for Counted {
+    fn plan(self) -> Plan {
+        Plan::Counted(self)
+    }
+}
 
 #[derive(Clone, Copy)]
 pub enum Plan {
@@ -88,21 +104,9 @@ pub enum Plan {
     Counted(Counted),
 }
 
-impl From<Reduction> for Plan {
-    fn from(steps: Reduction) -> Self {
-        Self::Tiles(steps)
-    }
-}
-
-impl From<Counted> for Plan {
-    fn from(steps: Counted) -> Self {
-        Self::Counted(steps)
-    }
-}
-
 impl Plan {
     /// Begins the loop's body, and gives its counter.
-    pub(super) fn open(self, state: &mut [Slot]) -> (Option<OpenLoop>, Scalar<i32>) {
+    pub(super) fn open(self, state: &mut Slots) -> (Option<OpenLoop>, Scalar<i32>) {
         let (open, counter) = trace::with(|t| {
             let range = self.range(t);
             let (open, counter) = t.open_loop(range, state);
@@ -135,14 +139,16 @@ impl Plan {
 }
 
 /// A traced loop as a function: `step` takes the state and the counter, and gives the next state.
-pub fn fold<St: State>(steps: impl Steps, mut state: St, step: impl FnOnce(St, Scalar<i32>) -> St) -> St {
-    let (open, counter) = steps.into().open(&mut slots(&mut state));
+///
+/// It is called once. It is `Fn` since the GPU would not carry a change to what it captures.
+pub fn fold<St: State>(steps: impl Steps, mut state: St, step: impl Fn(St, Scalar<i32>) -> St) -> St {
+    let (open, counter) = steps.plan().open(&mut slots(&mut state));
     let mut state = step(state, counter);
     close(open, &mut slots(&mut state));
     state
 }
 
-pub(super) fn close(open: Option<OpenLoop>, state: &mut [Slot]) {
+pub(super) fn close(open: Option<OpenLoop>, state: &mut Slots) {
     if let Some(mut open) = open {
         trace::with(|t| {
             t.close_body(&mut open, state);
@@ -158,10 +164,10 @@ pub(super) fn close(open: Option<OpenLoop>, state: &mut [Slot]) {
 pub fn fold_and_merge<St: State + Clone>(
     steps: impl Steps,
     mut state: St,
-    step: impl FnOnce(St, Scalar<i32>) -> St,
-    merge: impl FnOnce(St, St) -> St,
+    step: impl Fn(St, Scalar<i32>) -> St,
+    merge: impl Fn(St, St) -> St,
 ) -> St {
-    let (open, counter) = steps.into().open(&mut slots(&mut state));
+    let (open, counter) = steps.plan().open(&mut slots(&mut state));
     let mut earlier = step(state, counter);
     let Some(mut open) = open else { return earlier };
     let mut later = earlier.clone();
@@ -178,7 +184,7 @@ pub fn fold_and_merge<St: State + Clone>(
 
 /// A traced `if` as a function: the GPU runs one of the two closures, and this gives its result.
 #[track_caller]
-pub fn branch<St: State>(condition: Scalar<bool>, then: impl FnOnce() -> St, otherwise: impl FnOnce() -> St) -> St {
+pub fn branch<St: State>(condition: Scalar<bool>, then: impl Fn() -> St, otherwise: impl Fn() -> St) -> St {
     let (_, mut branches) = super::expansion::branches(condition);
     branches.enter_first([]);
     branches.first = Some(then());

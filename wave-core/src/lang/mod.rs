@@ -36,13 +36,9 @@ pub use register::{Register, Scalar, print};
 pub use shape::{Axis, Combine, Has, Shape, Within};
 pub use state::State;
 
-/// What the macros expand to. It may change in any release.
 #[doc(hidden)]
 pub mod __private {
-    pub use super::dim::{Length, Term};
     pub use super::expansion::*;
-    pub use super::state::Slots;
-    pub use crate::trace::trace;
 }
 
 /// Keeps the traits of this module closed to other crates, so that they can grow.

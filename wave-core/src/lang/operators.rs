@@ -196,14 +196,17 @@ comparisons! {
 }
 
 impl<S: Shape, T: Int> Register<S, T> {
-    /// `self / other` rounded up, where neither is negative.
+    /// `self / other` rounded up, where `other` is positive.
     #[track_caller]
     pub fn div_ceil<R: Operand<T>>(self, other: R) -> Register<Combined<S, R, T>, T>
     where
         S: Combine<R::Shape>,
     {
         let other = other.into_register();
-        let padded: Register<Combined<S, R, T>, T> = binary::<_, T, T>(MapOp::Add, self, other - 1);
-        binary::<_, T, T>(MapOp::Div, padded, other)
+        // Adding `other − 1` first would overflow near the type's greatest value.
+        let quotient: Register<Combined<S, R, T>, T> = binary::<_, T, T>(MapOp::Div, self, other);
+        let rest: Register<Combined<S, R, T>, T> = binary::<_, T, T>(MapOp::Rem, self, other);
+        let is_inexact: Register<Combined<S, R, T>, bool> = binary::<_, T, bool>(MapOp::Lt, Scalar::zeros(), rest);
+        binary::<_, T, T>(MapOp::Add, quotient, is_inexact.cast::<T>())
     }
 }

@@ -5,8 +5,8 @@ use super::{Register, Shape};
 use crate::trace::Handle;
 use crate::{DType, Element};
 
-/// Tiles that a traced loop or `if` can change: a [`Register`], or a tuple, array, `Vec` or `Option` of states.
-/// `#[derive(State)]` makes a struct of states one.
+/// Tiles that a traced loop or `if` can change: a [`Register`], or a tuple, array, `Vec`, `Box` or `Option` of
+/// states. `#[derive(State)]` makes a struct of states one, and is the only way to implement this.
 #[diagnostic::on_unimplemented(
     message = "a traced loop or `if` cannot change a `{Self}`",
     label = "its body is traced once, so only tiles can vary",
@@ -17,30 +17,54 @@ pub trait State {
     fn add_slots<'a>(&'a mut self, slots: &mut Slots<'a>);
 }
 
-/// The registers of some state, in order.
-pub type Slots<'a> = Vec<Slot<'a>>;
+/// The registers of some state.
+#[derive(Default)]
+pub struct Slots<'a> {
+    pub(crate) tiles: Vec<Slot<'a>>,
+    /// All else that it holds, none of which can vary on the GPU: each sequence's length and each reference's address.
+    pub(crate) outline: Vec<usize>,
+}
+
+impl Slots<'_> {
+    pub(crate) fn joined(parts: impl IntoIterator<Item = Self>) -> Self {
+        let mut all = Self::default();
+        for Self { tiles, outline } in parts {
+            all.tiles.extend(tiles);
+            all.outline.extend(outline);
+        }
+        all
+    }
+}
 
 /// One register of some state.
-pub struct Slot<'a> {
-    pub(crate) handle: &'a mut Handle,
-    pub(crate) dims: &'static [DimInfo],
-    pub(crate) dtype: DType,
+pub(crate) struct Slot<'a> {
+    pub handle: &'a mut Handle,
+    pub dims: &'static [DimInfo],
+    pub dtype: DType,
 }
 
 pub(super) fn slots(state: &mut (impl State + ?Sized)) -> Slots<'_> {
-    let mut slots = Vec::new();
+    let mut slots = Slots::default();
     state.add_slots(&mut slots);
     slots
 }
 
 impl<S: Shape, T: Element> State for Register<S, T> {
     fn add_slots<'a>(&'a mut self, slots: &mut Slots<'a>) {
-        slots.push(Slot { handle: &mut self.handle, dims: S::DIMS, dtype: T::DTYPE });
+        slots.tiles.push(Slot { handle: &mut self.handle, dims: S::DIMS, dtype: T::DTYPE });
     }
 }
 
 #[diagnostic::do_not_recommend]
 impl<T: State + ?Sized> State for &mut T {
+    fn add_slots<'a>(&'a mut self, slots: &mut Slots<'a>) {
+        slots.outline.push(std::ptr::from_ref::<T>(self).addr());
+        (**self).add_slots(slots);
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<T: State + ?Sized> State for Box<T> {
     fn add_slots<'a>(&'a mut self, slots: &mut Slots<'a>) {
         (**self).add_slots(slots);
     }
@@ -50,6 +74,7 @@ macro_rules! sequences {
     ($([$($generics:tt)*] $ty:ty),*) => {$(
         impl<T: State, $($generics)*> State for $ty {
             fn add_slots<'a>(&'a mut self, slots: &mut Slots<'a>) {
+                slots.outline.push(self.iter().len());
                 self.iter_mut().for_each(|item| item.add_slots(slots));
             }
         }

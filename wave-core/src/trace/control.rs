@@ -2,14 +2,14 @@
 
 use super::{Frame, Handle, Tracer};
 use crate::ir::{Block, Dim, Loop, OpKind, Range, Type, Value};
-use crate::lang::state::Slot;
+use crate::lang::state::Slots;
 use crate::{DType, Error, Literal, Location, limits};
 
 /// The value of each piece of state at one moment, with its full dims: the user's slots, then the scratch tiles.
 type Snapshot = Vec<(Value, Vec<Dim>)>;
 
-/// A file, a line and a column.
-pub(crate) type Site = (&'static str, u32, u32);
+/// A file, a line, a column, and a number that tells apart the places in one macro call.
+pub(crate) type Site = (&'static str, u32, u32, u32);
 
 /// A loop whose body is being traced.
 pub(crate) struct OpenLoop {
@@ -18,6 +18,7 @@ pub(crate) struct OpenLoop {
     range: Range,
     scratch: Vec<usize>,
     before: Snapshot,
+    outline: Vec<usize>,
     inits: Vec<Value>,
     /// The body, once it has ended.
     body: Option<Block>,
@@ -30,8 +31,11 @@ pub(crate) struct OpenIf {
     condition: Value,
     scratch: Vec<usize>,
     before: Snapshot,
+    outline: Vec<usize>,
     /// The first branch, once it has ended, and the state and value that it left.
     then: (Block, Snapshot),
+    /// The outline of that value.
+    result_outline: Vec<usize>,
 }
 
 impl Tracer {
@@ -39,7 +43,7 @@ impl Tracer {
     pub fn new_scratch(&mut self, dims: Vec<Dim>, dtype: DType) -> Handle {
         let zero = self.constant(Literal { dtype, bits: 0 });
         self.scratch.push((zero, dims));
-        Handle { trace: self.id, index: self.scratch.len() as u32 - 1 }
+        self.handle_of(self.scratch.len() - 1)
     }
 
     pub fn read_scratch(&mut self, scratch: Handle) -> Handle {
@@ -54,21 +58,19 @@ impl Tracer {
         }
     }
 
-    pub fn closure_made(&mut self, site: Site) {
-        self.closures.insert(site, self.frames.len());
+    pub fn mark(&mut self, site: Site) {
+        self.marks.insert(site, self.frames.len());
     }
 
-    pub fn closure_called(&mut self, site: Site) {
-        if self.closures.get(&site).is_some_and(|depth| *depth < self.frames.len()) {
-            let error = Error::new("this closure changes a variable from outside the traced loop or `if` that runs it")
-                .label("the GPU would not carry the change")
-                .help("have the closure give the new value, or keep the tile in a `Scratch`");
-            self.fail(error);
+    /// Refuses a change that happens inside a block which was not open when `site` was marked.
+    pub fn refuse_if_deeper(&mut self, site: Site, message: &str, help: &str) {
+        if self.marks.get(&site).is_some_and(|depth| *depth < self.frames.len()) {
+            self.fail(Error::new(message).label("the GPU would not carry the change").help(help));
         }
     }
 
     /// Begins a loop's body, points `state` at its carried values, and gives the counter.
-    pub fn open_loop(&mut self, range: Range, state: &mut [Slot]) -> (OpenLoop, Value) {
+    pub fn open_loop(&mut self, range: Range, state: &mut Slots) -> (OpenLoop, Value) {
         let scratch = self.live_scratch();
         let before = self.snapshot(state, &scratch);
         let inits: Vec<_> = before.iter().map(|(value, dims)| self.cover(*value, dims)).collect();
@@ -76,24 +78,25 @@ impl Tracer {
         let counter = self.define(Type { dims: vec![], dtype: DType::I32 });
         self.frame().block.args.push(counter);
         self.enter_with(&inits, state, &scratch);
-        (OpenLoop { frame, location: self.location, range, scratch, before, inits, body: None }, counter)
+        let outline = state.outline.clone();
+        (OpenLoop { frame, location: self.location, range, scratch, before, outline, inits, body: None }, counter)
     }
 
     /// Ends the body, which leaves `state` for the next step.
-    pub fn close_body(&mut self, open: &mut OpenLoop, state: &mut [Slot]) {
+    pub fn close_body(&mut self, open: &mut OpenLoop, state: &mut Slots) {
         self.location = open.location;
         open.body = Some(self.leave_with(open, state));
     }
 
     /// Begins the merge step of a loop whose body has ended, and points the two states at its arguments.
-    pub fn open_merge(&mut self, open: &mut OpenLoop, earlier: &mut [Slot], later: &mut [Slot]) {
+    pub fn open_merge(&mut self, open: &mut OpenLoop, earlier: &mut Slots, later: &mut Slots) {
         open.frame = self.open_frame();
         self.enter_with(&open.inits, earlier, &open.scratch);
         self.enter_with(&open.inits, later, &open.scratch);
     }
 
     /// Ends the merge step if one is open, emits the loop, and points `state` at its results.
-    pub fn close_loop(&mut self, mut open: OpenLoop, merged: bool, state: &mut [Slot]) {
+    pub fn close_loop(&mut self, mut open: OpenLoop, merged: bool, state: &mut Slots) {
         self.location = open.location;
         let mut merge = merged.then(|| self.leave_with(&open, state));
         let mut body = open.body.take().unwrap_or_default();
@@ -102,7 +105,7 @@ impl Tracer {
         }
         let count = open.inits.len();
         let changed: Vec<_> = (0..count).map(|i| body.yields[i] != body.args[i + 1]).collect();
-        if merged && changed[state.len()..].contains(&true) {
+        if merged && changed[state.tiles.len()..].contains(&true) {
             let error = Error::new("a loop with a merge step changes a scratch tile, which the merge cannot see");
             self.fail(error.help("make the tile part of the loop's state"));
         }
@@ -120,26 +123,36 @@ impl Tracer {
     }
 
     /// Begins the first branch.
-    pub fn open_if(&mut self, condition: Value, state: &mut [Slot]) -> OpenIf {
+    pub fn open_if(&mut self, condition: Value, state: &mut Slots) -> OpenIf {
         let scratch = self.live_scratch();
         let before = self.snapshot(state, &scratch);
-        let frame = self.open_frame();
-        OpenIf { frame, location: self.location, condition, scratch, before, then: Default::default() }
+        let (frame, location, outline) = (self.open_frame(), self.location, state.outline.clone());
+        OpenIf {
+            frame,
+            location,
+            condition,
+            scratch,
+            before,
+            outline,
+            then: Default::default(),
+            result_outline: vec![],
+        }
     }
 
     /// Ends the first branch, whose own value is `result`, and begins the second from the earlier state.
-    pub fn open_else(&mut self, open: &mut OpenIf, state: &mut [Slot], result: &[Slot]) {
+    pub fn open_else(&mut self, open: &mut OpenIf, state: &mut Slots, result: &Slots) {
         open.then = self.close_branch(open, state, result);
+        open.result_outline.clone_from(&result.outline);
         let before: Vec<_> = open.before.iter().map(|before| before.0).collect();
         self.restore(&before, state, &open.scratch);
         open.frame = self.open_frame();
     }
 
     /// Ends the second branch, emits the `if`, and points `state` and `result` at what it gives.
-    pub fn close_if(&mut self, open: OpenIf, state: &mut [Slot], result: &mut [Slot]) {
+    pub fn close_if(&mut self, open: OpenIf, state: &mut Slots, result: &mut Slots) {
         let (mut otherwise, second) = self.close_branch(&open, state, result);
         let (mut then, first) = open.then;
-        self.check_count(first.len(), second.len());
+        self.check_outline(&open.result_outline, result);
         if self.error.is_some() {
             return;
         }
@@ -162,10 +175,10 @@ impl Tracer {
         self.restore(value, result, &[]);
     }
 
-    fn close_branch(&mut self, open: &OpenIf, state: &[Slot], result: &[Slot]) -> (Block, Snapshot) {
+    fn close_branch(&mut self, open: &OpenIf, state: &Slots, result: &Slots) -> (Block, Snapshot) {
         self.location = open.location;
         let mut left = self.snapshot(state, &open.scratch);
-        self.check_count(open.before.len(), left.len());
+        self.check_outline(&open.outline, state);
         left.extend(self.snapshot(result, &[]));
         (self.close_frame(open.frame, &left), left)
     }
@@ -174,38 +187,41 @@ impl Tracer {
         (0..self.scratch.len()).filter(|i| self.in_scope(self.scratch[*i].0)).collect()
     }
 
-    fn snapshot(&mut self, state: &[Slot], scratch: &[usize]) -> Snapshot {
+    fn snapshot(&mut self, state: &Slots, scratch: &[usize]) -> Snapshot {
         let mut all: Snapshot =
-            state.iter().map(|slot| (self.value(*slot.handle, slot.dtype), self.shape(slot.dims))).collect();
+            state.tiles.iter().map(|slot| (self.value(*slot.handle, slot.dtype), self.shape(slot.dims))).collect();
         all.extend(scratch.iter().map(|i| self.scratch[*i].clone()));
         all
     }
 
-    fn restore(&mut self, values: &[Value], state: &mut [Slot], scratch: &[usize]) {
-        if values.len() == state.len() + scratch.len() {
-            let (slots, tiles) = values.split_at(state.len());
-            state.iter_mut().zip(slots).for_each(|(slot, value)| *slot.handle = self.handle(*value));
+    fn restore(&mut self, values: &[Value], state: &mut Slots, scratch: &[usize]) {
+        if values.len() == state.tiles.len() + scratch.len() {
+            let (slots, tiles) = values.split_at(state.tiles.len());
+            state.tiles.iter_mut().zip(slots).for_each(|(slot, value)| *slot.handle = self.handle(*value));
             scratch.iter().zip(tiles).for_each(|(i, value)| self.scratch[*i].0 = *value);
         }
     }
 
     /// Gives the present block an argument like each of `inits`, and points the state at those.
-    fn enter_with(&mut self, inits: &[Value], state: &mut [Slot], scratch: &[usize]) {
+    fn enter_with(&mut self, inits: &[Value], state: &mut Slots, scratch: &[usize]) {
         let args: Vec<_> = inits.iter().map(|init| self.define(self.kernel.ty(*init).clone())).collect();
         self.frame().block.args.extend(&args);
         self.restore(&args, state, scratch);
     }
 
-    fn leave_with(&mut self, open: &OpenLoop, state: &[Slot]) -> Block {
+    fn leave_with(&mut self, open: &OpenLoop, state: &Slots) -> Block {
         let left = self.snapshot(state, &open.scratch);
-        self.check_count(open.inits.len(), left.len());
+        self.check_outline(&open.outline, state);
         self.close_frame(open.frame, &left)
     }
 
-    fn check_count(&mut self, before: usize, after: usize) {
-        if before != after {
-            let error = Error::new("the number of tiles in the state changes inside a traced loop or `if`");
-            self.fail(error.help("give each `Vec` or `Option` all its tiles beforehand"));
+    fn check_outline(&mut self, before: &[usize], state: &Slots) {
+        if before != state.outline {
+            let error = Error::new("a traced loop or `if` changes which tiles its state has")
+                .label("only their values can vary on the GPU");
+            self.fail(
+                error.help("keep the length of each `Vec`, the form of each `Option` and the target of each `&mut`"),
+            );
         }
     }
 

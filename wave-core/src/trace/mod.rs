@@ -52,10 +52,13 @@ pub(crate) fn with<R: Default>(operation: impl FnOnce(&mut Tracer) -> R) -> R {
 }
 
 /// What the user's code holds of a value, a view or a scratch tile: its number in one trace.
+///
+/// It cannot reach another thread, which has no tracer and would drop each write.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub struct Handle {
     trace: u32,
     index: u32,
+    stays_on_its_thread: [*const (); 0],
 }
 
 /// A kernel under construction.
@@ -76,8 +79,8 @@ pub(crate) struct Tracer {
     views: Vec<View>,
     /// What each scratch tile holds now, and its dims.
     scratch: Vec<(Value, Vec<Dim>)>,
-    /// For each closure that changes what it captures, how many blocks were open where it was made.
-    closures: HashMap<Site, usize>,
+    /// How many blocks were open when each marked place in the source was last reached.
+    marks: HashMap<Site, usize>,
     error: Option<Error>,
     /// Whether the error is that of a limit.
     too_large: bool,
@@ -130,7 +133,7 @@ impl Tracer {
             operations: 0,
             views: vec![],
             scratch: vec![],
-            closures: HashMap::new(),
+            marks: HashMap::new(),
             error: None,
             too_large: false,
         }
@@ -155,7 +158,12 @@ impl Tracer {
     }
 
     pub fn handle(&self, value: Value) -> Handle {
-        Handle { trace: self.id, index: value.0 }
+        self.handle_of(value.index())
+    }
+
+    /// The handle of the value, view or scratch tile with this number.
+    fn handle_of(&self, index: usize) -> Handle {
+        Handle { trace: self.id, index: index as u32, stays_on_its_thread: [] }
     }
 
     /// The value behind the user's handle, if it can be used here, and otherwise a zero.

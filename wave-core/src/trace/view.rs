@@ -35,7 +35,7 @@ impl Tracer {
 
     pub fn add_view(&mut self, view: View) -> Handle {
         self.views.push(view);
-        Handle { trace: self.id, index: self.views.len() as u32 - 1 }
+        self.handle_of(self.views.len() - 1)
     }
 
     /// The view behind the user's handle, if it can be used here.

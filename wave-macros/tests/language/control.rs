@@ -1,6 +1,8 @@
 //! What `#[wave]` makes of `for` and `if`: the variables that it carries, and the Rust that it leaves alone.
 
 use crate::{counting, unwritten};
+use std::cell::Cell;
+use std::collections::BTreeSet;
 use wave::args::{In, Out};
 use wave::prelude::*;
 
@@ -120,6 +122,132 @@ case!(a_macro_changes_a_variable gives [10, 35], |x| {
         add!(total, sum(read(x), C));
     }
     total
+});
+
+case!(a_macro_declares_a_variable_and_another_captures_it gives [13, 38], |x| {
+    macro_rules! zeros {
+        ($name:ident) => {
+            let mut $name = Row::zeros();
+        };
+    }
+    zeros!(total);
+    let mut steps = Scalar::<i32>::zeros();
+    macro_rules! count {
+        () => {
+            steps += 1
+        };
+    }
+    for _ in reduction(C) {
+        total += sum(read(x), C);
+        count!();
+    }
+    total + steps
+});
+
+case!(references_from_patterns_are_carried gives [4 * 13, 4 * 38], |x| {
+    let mut all = [Running::new(); 4];
+    for running in all[..1].iter_mut() {
+        for _ in reduction(C) {
+            running.add(sum(read(x), C));
+        }
+    }
+    let add_all = |running: &mut Running<i32>| {
+        for _ in reduction(C) {
+            running.add(sum(read(x), C));
+        }
+    };
+    add_all(&mut all[1]);
+    let [_, _, ref mut third, _] = all;
+    for _ in reduction(C) {
+        Running::add(third, sum(read(x), C));
+    }
+    for _ in reduction(C) {
+        let [.., ref mut fourth] = all;
+        fourth.add(sum(read(x), C));
+    }
+    all.iter().fold(Row::zeros(), |total, running| total + running.total + running.steps)
+});
+
+case!(a_field_and_a_method_change_what_a_pattern_lends gives [16, 41], |x| {
+    let mut all = [Running::<i32>::new()];
+    let [running] = &mut all;
+    for _ in reduction(C) {
+        running.total += 1;
+        running.add(sum(read(x), C));
+    }
+    all[0].total + all[0].steps
+});
+
+case!(a_lent_field_is_carried_without_its_struct gives [4 * 2, 9 * 2], |x| {
+    let mut pair = (Box::new(Row::zeros()), 2_usize);
+    for _ in reduction(C) {
+        _ = std::mem::replace(&mut pair.0, Box::new(sum(read(x), C) * pair.1));
+    }
+    *pair.0
+});
+
+case!(a_reference_made_before_the_block_is_carried gives [3 * 13, 3 * 38], |x| {
+    let (mut named, mut captured, mut all) = ((Running::new(), "name"), Running::new(), [Running::new()]);
+    let field = &mut named.0;
+    for _ in reduction(C) {
+        field.add(sum(read(x), C));
+    }
+    let mut add_all = || {
+        let captured = &mut captured;
+        for _ in reduction(C) {
+            captured.add(sum(read(x), C));
+        }
+    };
+    add_all();
+    for (i, item) in all.iter_mut().enumerate() {
+        let item = &mut *item;
+        for _ in reduction(C) {
+            item.add(sum(read(x), C) + i);
+        }
+    }
+    [named.0, captured, all[0]].iter().fold(Row::zeros(), |total, running| total + running.total + running.steps)
+});
+
+case!(a_variable_may_get_its_value_late gives [13 + 10, 38 + 35], |x| {
+    #[allow(clippy::needless_late_init)]
+    let mut total;
+    let mut running;
+    total = Row::zeros();
+    (running, _) = (Running::new(), ());
+    for _ in reduction(C) {
+        total += sum(read(x), C);
+        running.add(sum(read(x), C));
+    }
+    total + running.total + running.steps
+});
+
+case!(a_traced_block_may_read_and_move_rust_values gives [2 * 10 + 3 + 3, 2 * 35 + 3 + 3], |x| {
+    let (mut factors, mut total, cell) = (Vec::new(), Row::zeros(), Cell::new(0_i32));
+    for factor in BTreeSet::from([1, 2]) {
+        factors.push(factor);
+        cell.set(factor);
+    }
+    for _ in reduction(C) {
+        let own = Cell::new(0);
+        own.set(cell.get());
+        total += sum(read(x), C) * own.get() + factors.iter().copied().min().unwrap_or(0_i32);
+    }
+    let (added, taken) = (Vec::from([1, 2]), Vec::from([9]));
+    if len(C).eq(5) {
+        total += added.into_iter().sum::<i32>();
+    } else {
+        total -= taken.into_iter().sum::<i32>();
+    }
+    total
+});
+
+case!(rounding_a_quotient_up_does_not_overflow gives [1 + 1 + 1, 2 + 2 + 2 + 2 + 2 - 1], |x| {
+    let numbers = select(read(x).lt(2), 0, minimum(read(x) * 20 + 1, 127) - 1).cast::<i8>();
+    sum(numbers.div_ceil(100).cast::<i32>(), C)
+});
+
+case!(steps_multiply_as_an_iterators_do gives [1 + 7 + 13; 2], |_x| {
+    fold(range(1, 14).step_by(2).step_by(3), Scalar::zeros(), |total, i| total + i)
 });
 
 case!(a_shadowing_variable_is_not_carried gives [17, 42], |x| {

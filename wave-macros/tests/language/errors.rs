@@ -1,8 +1,16 @@
 //! Mistakes that only tracing can find. Each error must quote the line that ends in `// here`.
 
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::sync::atomic::{AtomicI32, Ordering};
 use wave::prelude::*;
 
 dims!(M, N, K);
+
+/// `#[wave]` does not look inside other functions.
+fn set_unseen<T>(cell: &Cell<T>, value: T) {
+    cell.set(value);
+}
 
 macro_rules! refused {
     ($name:ident says $phrase:literal, $kernel:item) => {
@@ -18,21 +26,43 @@ macro_rules! refused {
 refused! { a_value_leaks_from_a_loop says "used outside the traced loop",
     #[wave]
     fn kernel(x: &Memory<(M, N), f32>, out: &mut Memory<(M,), f32>) {
-        let mut sums = Vec::new();
-        fold(reduction(N), (), |(), _| sums.push(sum(read(x), N)));
-        write(sums[0], out); // here
+        let kept = Cell::new(Register::zeros());
+        fold(reduction(N), (), |(), _| set_unseen(&kept, sum(read(x), N)));
+        write(kept.get(), out); // here
     }
 }
 
-refused! { a_step_assigns_to_what_it_captures says "this closure changes a variable",
+refused! { a_loop_sets_a_cell says "changes a cell from outside",
     #[wave]
     fn kernel(out: &mut Memory<(M,), f32>) {
-        let mut count = Scalar::<f32>::zeros();
-        let total = fold(reduction(N), count, |total, _| { // here
-            count += 1.0;
-            total + count
-        });
-        write(total, out);
+        let count = Cell::new(Scalar::<f32>::zeros());
+        for _ in reduction(N) {
+            count.set(count.get() + 1.0); // here
+            atomic_add(count.get(), out);
+        }
+    }
+}
+
+refused! { a_branch_changes_a_shared_cell_in_an_array says "changes a cell from outside",
+    #[wave]
+    fn kernel(out: &mut Memory<(M,), f32>) {
+        let factors = [1.0, 2.0].map(|factor| Rc::new(RefCell::new(factor)));
+        if len(M).gt(1) {
+            for i in [0, 1] {
+                *factors[i].borrow_mut() *= 2.0; // here
+            }
+        }
+        write(*factors[0].borrow(), out);
+    }
+}
+
+refused! { a_step_calls_a_closure_that_counts says "changes a cell from outside",
+    #[wave]
+    fn kernel(out: &mut Memory<(M,), i32>) {
+        let count = AtomicI32::new(0);
+        let next = || count.fetch_add(1, Ordering::Relaxed); // here
+        write(next(), out);
+        fold(reduction(N), (), |(), _| atomic_add(next(), out));
     }
 }
 
@@ -50,11 +80,17 @@ refused! { a_loop_calls_a_closure_that_changes_a_tile says "this closure changes
     }
 }
 
-refused! { a_branch_lends_what_it_captures says "this closure changes a variable",
+refused! { a_helper_calls_a_closure_that_lends_what_it_captures says "this closure changes a variable",
     #[wave]
     fn kernel(out: &mut Memory<(M,), f32>) {
+        #[wave(helper)]
+        fn when(condition: Scalar<bool>, action: impl FnOnce()) {
+            if condition {
+                action();
+            }
+        }
         let (mut a, mut b) = (Scalar::<f32>::zeros(), Scalar::splat(1.0));
-        branch(len(M).gt(1), || std::mem::swap(&mut a, &mut b), || ()); // here
+        when(len(M).gt(1), || std::mem::swap(&mut a, &mut b)); // here
         write(a, out);
     }
 }
@@ -62,9 +98,9 @@ refused! { a_branch_lends_what_it_captures says "this closure changes a variable
 refused! { a_view_leaks_from_a_branch says "used outside the traced loop",
     #[wave]
     fn kernel(out: &mut Memory<(M,), f32>) {
-        let shifted = std::cell::Cell::new(out);
+        let shifted = Cell::new(out);
         if len(M).gt(1) {
-            shifted.set(out.view((M,), (index(M) + 1,)));
+            set_unseen(&shifted, out.view((M,), (index(M) + 1,)));
         }
         write(1.0, shifted.get()); // here
     }
@@ -103,12 +139,46 @@ refused! { a_loop_carries_its_own_dim says "changes a tile that has `N`",
     }
 }
 
-refused! { the_state_grows says "number of tiles in the state changes",
+refused! { the_state_grows says "changes which tiles its state has",
     #[wave]
     fn kernel(_out: &mut Memory<(N,), f32>) {
         let mut seen = vec![len(N)];
         if len(N).gt(1) { // here
             seen.push(len(M));
+        }
+    }
+}
+
+refused! { a_tile_moves_to_another_option says "changes which tiles its state has",
+    #[wave]
+    fn kernel(out: &mut Memory<(N,), i32>) {
+        let (mut full, mut empty) = (Some(len(N)), None);
+        for _ in range(0, len(N)) { // here
+            std::mem::swap(&mut full, &mut empty);
+        }
+        write(full.unwrap_or(Scalar::zeros()), out);
+    }
+}
+
+refused! { a_loop_swaps_references says "changes which tiles its state has",
+    #[wave]
+    fn kernel(out: &mut Memory<(N,), i32>) {
+        let (mut a, mut b) = (len(N), Scalar::zeros());
+        let [a, b] = [&mut a, &mut b];
+        let chosen = fold(range(0, len(N)), (a, b), |(a, b), _| (b, a)); // here
+        write(*chosen.0, out);
+    }
+}
+
+refused! { a_macro_leaves_a_loop says "left before its end",
+    #[wave]
+    fn kernel(out: &mut Memory<(N,), i32>) {
+        macro_rules! stop {
+            () => { if true { break } };
+        }
+        for step in reduction(N) {
+            write(step, out); // here
+            stop!();
         }
     }
 }
@@ -216,6 +286,24 @@ refused! { offsets_are_as_many_as_the_pieces says "one more entry",
     fn kernel(x: &Memory<(K,), f32>, offsets: &Memory<(M,), i32>) {
         let _ = x.segments(K, (M, N), offsets); // here
     }
+}
+
+/// The outer trace goes on after an inner one has panicked with a loop open, and the next starts afresh.
+#[test]
+fn a_panic_leaves_nothing_behind() {
+    #[wave]
+    fn failing(_out: &mut Memory<(M,), f32>) {
+        fold(reduction(M), (), |(), _| panic!("a fault in the body"));
+    }
+    #[wave]
+    fn kernel(#[config] between: fn(), out: &mut Memory<(M,), f32>) {
+        let before = read(out);
+        between();
+        write(before + 1.0, out);
+    }
+    let (fail, clean) = (|| assert!(std::panic::catch_unwind(failing).is_err()), kernel(|| ()).ir().unwrap());
+    fail();
+    assert_eq!(kernel(fail).ir().unwrap(), clean);
 }
 
 #[test]

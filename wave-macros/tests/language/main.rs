@@ -4,6 +4,7 @@ mod attribute;
 mod control;
 mod errors;
 mod mistakes;
+mod signatures;
 mod views;
 
 use wave::prelude::*;

@@ -1,89 +1,15 @@
-//! What `#[wave]` expands to.
+//! The `for` and `if` of a kernel.
 //!
 //! The macro cannot see types, so it rewrites a `for` or an `if` in a way that suits both the plain and the traced
 //! kind, and these traits choose. The bodies stay where they are and do not become closures, so a plain loop keeps
 //! its `break` and `return`.
 
-#![allow(missing_docs)]
-
-use super::control::{self, Plan};
-use super::state::{Slots, slots};
-use super::{Counted, Memory, Output, Reduction, Register, Scalar, Shape, State};
-use crate::ir::{Kernel, OpKind};
-use crate::trace::{self, Handle, OpenIf, OpenLoop, Site};
-use crate::{Constraints, Definition, Element, Location, Problem, Result, Target};
-
-/// Declares a `&Memory` argument.
-#[track_caller]
-pub fn input<S: Shape, T: Element>(name: &str) -> Memory<S, T> {
-    Memory::from_handle(tensor::<S, T>(name, false))
-}
-
-/// Declares a `&mut Memory` argument, whose type as the user wrote it is `M`.
-#[track_caller]
-pub fn output<M: Declared>(name: &str) -> Output<M::Shape, M::Element> {
-    Memory::from_handle(tensor::<M::Shape, M::Element>(name, true))
-}
-
-pub trait Declared {
-    type Shape: Shape;
-    type Element: Element;
-}
-
-impl<S: Shape, T: Element> Declared for Memory<S, T> {
-    type Shape = S;
-    type Element = T;
-}
-
-#[track_caller]
-fn tensor<S: Shape, T: Element>(name: &str, output: bool) -> Handle {
-    trace::with(|t| {
-        let axes = t.shape(S::DIMS);
-        let param = t.param(name, T::DTYPE, Some(axes), output);
-        t.whole(param)
-    })
-}
-
-/// Declares a scalar argument.
-#[track_caller]
-pub fn scalar<T: Element>(name: &str) -> Scalar<T> {
-    Register::make(|t| {
-        let param = t.param(name, T::DTYPE, None, false);
-        t.emit(OpKind::Scalar(param), vec![], T::DTYPE)
-    })
-}
-
-type Chooser = Box<dyn Fn(&Problem) -> Constraints + Send + Sync>;
-
-/// The constraints of an attribute: the general ones, then the target's, then those that a function chooses.
-pub struct Defaults {
-    general: Constraints,
-    targets: Vec<(Target, Constraints)>,
-    chooser: Option<Chooser>,
-}
-
-impl Defaults {
-    pub fn new(general: Constraints) -> Self {
-        Self { general, targets: vec![], chooser: None }
-    }
-
-    pub fn on(mut self, target: Target, constraints: Constraints) -> Self {
-        self.targets.push((target, constraints));
-        self
-    }
-
-    pub fn choose(self, chooser: impl Fn(&Problem) -> Constraints + Send + Sync + 'static) -> Self {
-        Self { chooser: Some(Box::new(chooser)), ..self }
-    }
-
-    pub fn define(self, name: &'static str, traced: Result<Kernel>) -> Definition {
-        Definition::new(name, traced, move |problem| {
-            let for_target = self.targets.iter().filter(|group| group.0 == problem.target()).map(|group| &group.1);
-            let chosen = self.chooser.as_ref().map(|choose| choose(problem));
-            for_target.chain(&chosen).fold(self.general.clone(), Constraints::overridden_by)
-        })
-    }
-}
+use super::Carries;
+use crate::Location;
+use crate::lang::control::{self, Plan, Steps};
+use crate::lang::state::Slots;
+use crate::lang::{Counted, Reduction, Scalar};
+use crate::trace::{self, OpenIf, OpenLoop};
 
 /// The kind of a `for` or `if` that Rust runs while tracing.
 #[derive(Clone, Copy)]
@@ -92,46 +18,6 @@ pub struct Plain;
 /// The kind of a `for` or `if` that the GPU runs.
 #[derive(Clone, Copy)]
 pub struct Traced;
-
-/// A kind of `for` or `if` whose body may assign to a `T`.
-pub trait Carries<T: ?Sized> {
-    fn slots(state: &mut T) -> Slots<'_>;
-}
-
-impl<T: ?Sized> Carries<T> for Plain {
-    fn slots(_: &mut T) -> Slots<'_> {
-        vec![]
-    }
-}
-
-impl<T: State + ?Sized> Carries<T> for Traced {
-    fn slots(state: &mut T) -> Slots<'_> {
-        slots(state)
-    }
-}
-
-/// The registers of a variable that the body assigns to.
-pub fn assigned<Kind: Carries<T>, T: ?Sized>(_: Kind, state: &mut T) -> Slots<'_> {
-    Kind::slots(state)
-}
-
-/// A variable that the body may change through a method or a borrow. The inherent `slots` applies if it is state,
-/// and otherwise that of [`NotState`].
-pub struct Borrowed<'a, T: ?Sized>(pub &'a mut T);
-
-impl<'a, T: State + ?Sized> Borrowed<'a, T> {
-    pub fn slots(self) -> Slots<'a> {
-        slots(self.0)
-    }
-}
-
-pub trait NotState: Sized {
-    fn slots<'a>(self) -> Slots<'a> {
-        vec![]
-    }
-}
-
-impl<T: ?Sized> NotState for Borrowed<'_, T> {}
 
 #[diagnostic::on_unimplemented(
     message = "cannot jump out of a traced loop or `if`",
@@ -145,17 +31,6 @@ impl MayLeave for Plain {}
 
 /// Stands before a `break`, `continue`, `return` or `?`, once for each block that it leaves.
 pub fn leave(_: impl MayLeave) {}
-
-/// Stands before a closure that changes what it captures.
-pub fn closure_made(site: Site) {
-    trace::with(|t| t.closure_made(site));
-}
-
-/// Starts the body of such a closure.
-#[track_caller]
-pub fn closure_called(site: Site) {
-    trace::with(|t| t.closure_called(site));
-}
 
 /// What follows `in`.
 #[diagnostic::on_unimplemented(
@@ -205,7 +80,7 @@ macro_rules! traced_steps {
             type Stepper = TracedSteps;
 
             fn stepper(self) -> (Traced, TracedSteps) {
-                (Traced, TracedSteps { plan: Some(self.into()), open: None })
+                (Traced, TracedSteps { plan: Some(self.plan()), open: None })
             }
         }
     )*};
@@ -214,7 +89,7 @@ traced_steps!(Reduction, Counted);
 
 impl TracedSteps {
     pub fn step<const N: usize>(&mut self, state: [Slots; N]) -> Option<Scalar<i32>> {
-        let mut state = joined(state);
+        let mut state = Slots::joined(state);
         let Some(plan) = self.plan.take() else {
             control::close(self.open.take(), &mut state);
             return None;
@@ -223,10 +98,6 @@ impl TracedSteps {
         self.open = open;
         Some(counter)
     }
-}
-
-fn joined<const N: usize>(state: [Slots; N]) -> Slots {
-    state.into_iter().flatten().collect()
 }
 
 /// What follows `if`.
@@ -297,7 +168,7 @@ impl<V> Branches<V> {
                 self.open = trace::with(|t| {
                     t.location = self.location;
                     let condition = condition.value(t);
-                    Some(t.open_if(condition, &mut joined(state)))
+                    Some(t.open_if(condition, &mut Slots::joined(state)))
                 });
                 true
             }
@@ -307,7 +178,7 @@ impl<V> Branches<V> {
     pub fn enter_second<const N: usize>(&mut self, state: [Slots; N]) -> bool {
         if let (Some(open), Some(value)) = (&mut self.open, &mut self.first) {
             let value = (self.slots)(value);
-            trace::with(|t| t.open_else(open, &mut joined(state), &value));
+            trace::with(|t| t.open_else(open, &mut Slots::joined(state), &value));
         }
         !matches!(self.choice, Choice::Known(true))
     }
@@ -316,7 +187,7 @@ impl<V> Branches<V> {
         let mut value = self.second.or(self.first).expect("one branch has run");
         if let Some(open) = self.open {
             let mut result = (self.slots)(&mut value);
-            trace::with(|t| t.close_if(open, &mut joined(state), &mut result));
+            trace::with(|t| t.close_if(open, &mut Slots::joined(state), &mut result));
         }
         value
     }
