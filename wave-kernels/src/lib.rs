@@ -1,11 +1,12 @@
 //! wave's kernel library. Each kernel uses the public API alone, so any of them can be copied and changed.
 //!
-//! Each module has its kernels and the dims that their constraints name. [`registry`] finds kernels by name.
+//! Each module has its kernels and the dims that their constraints name.
 
 pub mod attention;
 mod fp8_weights;
 pub mod gemm;
 pub mod norm;
+#[doc(hidden)]
 pub mod registry;
 pub mod rotary;
 pub mod softmax;
@@ -13,9 +14,7 @@ mod sources;
 pub mod swiglu;
 pub mod vanilla_attention;
 
-pub use attention::paged::paged_attention;
-pub use attention::variants::{alibi_attention, document_attention};
-pub use attention::varlen::varlen_attention;
+pub use attention::{alibi_attention, document_attention, paged_attention, varlen_attention};
 pub use attention::{attention, attention_with, attention_with_bias, fp8_attention};
 pub use gemm::{batched_gemm, gemm, gemm_with};
 pub use norm::{layer_norm, rms_norm};

@@ -1,7 +1,6 @@
 //! Flash attention at its plainest.
 
 use crate::fp8_weights::weights;
-
 use wave::prelude::*;
 
 dims! {

@@ -3,8 +3,7 @@
 use wave::Kernel;
 use wave::args::{In, Out, Scalar as Value};
 use wave::prelude::*;
-use wave_kernels::attention::paged::{P, PAGE};
-use wave_kernels::attention::{Causal, D, HKV, Options};
+use wave_kernels::attention::{Causal, D, HKV, Options, P, PAGE};
 use wave_kernels::gemm::{K, M, N, product};
 
 dims!(Table);

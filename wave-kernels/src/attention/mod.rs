@@ -1,11 +1,14 @@
 //! Attention as PyTorch and FlashAttention define it. Every kernel here is a few lines around [`Attention`].
 
 mod online_softmax;
-pub mod paged;
-pub mod variants;
-pub mod varlen;
+mod paged;
+mod variants;
+mod varlen;
 
 pub use online_softmax::{Attended, Attention, Position, Scores};
+pub use paged::{MAX, P, PAGE, S, check_pages, paged_attention};
+pub use variants::{DOCS, alibi_attention, document_attention};
+pub use varlen::{OFFSETS, TK, TQ, check_offsets, varlen_attention};
 
 use wave::prelude::*;
 
@@ -48,7 +51,7 @@ pub struct Options {
 }
 
 impl Options {
-    /// Hides the keys after each query's own.
+    /// Hides the keys after each query's own, and no others: it replaces a window.
     pub fn causal(self, alignment: Causal) -> Self {
         Self { causal: Some(alignment), window: None, ..self }
     }
@@ -58,9 +61,9 @@ impl Options {
         Self { causal: Some(alignment), window: Some(keys), ..self }
     }
 
-    /// Replaces each scaled score `s` by `cap × tanh(s / cap)`. A cap of zero means none.
+    /// Replaces each scaled score `s` by `cap × tanh(s / cap)`. A cap of zero or of ∞ means none.
     pub fn softcap(self, cap: f64) -> Self {
-        Self { softcap: (cap != 0.0).then_some(cap), ..self }
+        Self { softcap: (cap != 0.0 && !cap.is_infinite()).then_some(cap), ..self }
     }
 }
 
@@ -98,7 +101,7 @@ pub fn attention_with_bias<T: Float<Accumulator: Float>, Bias: Float>(
 }
 
 /// [`attention`] with closures, as [`Attention::score`] and [`Attention::mask`] take them. For a closure that reads a
-/// tensor, write a kernel like those of [`variants`].
+/// tensor, write a kernel like [`alibi_attention`].
 #[wave]
 pub fn attention_with<T: Float<Accumulator: Float>>(
     #[config] options: Options,

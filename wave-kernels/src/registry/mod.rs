@@ -1,10 +1,11 @@
-//! The library's kernels by name, with their settings as text, for the command line and for other languages.
+//! The library's kernels by name, with their settings as text, for the command and the Python package. It may
+//! change in any release.
 
 mod entries;
 
 pub use entries::ALL;
 
-use crate::attention::{paged, varlen};
+use crate::attention::{check_offsets, check_pages};
 use std::str::FromStr;
 use wave::{AnyKernel, AnyTensor, Constraints, DType, Error, Result};
 
@@ -102,12 +103,12 @@ impl Built {
         let values = |tensor: &AnyTensor| tensor.slice(0, 0..tensor.shape()[0])?.typed::<i32>()?.to_vec();
         for (name, packed) in [("cu_seqlens_q", "q"), ("cu_seqlens_k", "k")] {
             if let (Some(offsets), Some(packed)) = (indices(name, 1), ranked(packed, 3)) {
-                varlen::check_offsets(name, &values(offsets)?, packed.shape()[0])?;
+                check_offsets(name, &values(offsets)?, packed.shape()[0])?;
             }
         }
         match (indices("block_table", 2), indices("seq_lens", 1), ranked("k_cache", 4)) {
             (Some(table), Some(lengths), Some(cache)) if table.shape()[0] == lengths.shape()[0] => {
-                paged::check_pages(&values(table)?, &values(lengths)?, cache.shape()[0], cache.shape()[1])
+                check_pages(&values(table)?, &values(lengths)?, cache.shape()[0], cache.shape()[1])
             }
             _ => Ok(()),
         }
