@@ -1,23 +1,26 @@
 //! The kinds of input in `edges`, where they meet attention's masks, biases, split keys and scales.
 
 use super::attention::fails;
-use super::edges::right_or_told_what_fits;
-use super::edges::{add_bias, change, mask_leading_keys};
+use super::edges::{add_bias, change, mask_leading_keys, refused_for_shared_memory};
 use super::library::Check;
 use super::placement::Placement::*;
-use crate::{Case, Outcome, cases, ensure, refused};
+use crate::{Case, Outcome, cases, ensure};
 use wave::{DType, Device};
 use wave_cli::host::{HostTensor, Tensors};
 
 const ONE_HEAD: &str = "attention B=1 H=1 D=32";
 
 pub fn all() -> Vec<Case> {
-    let mut all = cases![nothing_visible_in_any_part, tiles_that_are_no_power_of_two, the_other_fp8];
+    let mut all = cases![nothing_visible_in_any_part, the_other_fp8];
     all.extend(cases![too_much_shared_memory].into_iter().map(Case::compiled_only));
     let mut add = |kind: &str, check: Check| all.push(check.named(kind));
 
     let grouped = "attention B=2 H=3 M=300 N=40 D=32 causal=top_left workgroup.M=64 group=3";
     add("grouped_order", Check::new(grouped));
+    for (queries, waves, keys) in [(96, 2, 96), (224, 4, 32), (64, 4, 224)] {
+        let tiles = format!("workgroup.M={queries} waves.M={waves} tiling.N={keys}");
+        add("no_power_of_two", Check::new(format!("{ONE_HEAD} M=230 N=250 causal=bottom_right {tiles}")));
+    }
     let parts = format!("{ONE_HEAD} M=20 N=210 tiling.N=64 split.N=3");
     add("leading_tiles_masked", Check::new(parts).edit(mask_leading_keys));
     add("least_float_as_mask", Check::new(format!("{ONE_HEAD} M=20 N=210 bias=f32")).edit(least_float_bias));
@@ -54,15 +57,6 @@ fn nothing_visible_in_any_part(device: &Device) -> Outcome {
     Ok(())
 }
 
-/// Each is right, or refused with a size that fits.
-fn tiles_that_are_no_power_of_two(device: &Device) -> Outcome {
-    for (queries, waves, keys) in [(96, 2, 96), (224, 4, 32), (64, 4, 224)] {
-        let tiles = format!("workgroup.M={queries} waves.M={waves} tiling.N={keys}");
-        right_or_told_what_fits(device, &format!("{ONE_HEAD} M=230 N=250 causal=bottom_right {tiles}"))?;
-    }
-    Ok(())
-}
-
 fn the_other_fp8(device: &Device) -> Outcome {
     let check = Check::new("fp8_attention dtype=f8E4M3 B=1 H=1 M=2 N=2 D=32").edit(|inputs| {
         inputs.insert("k".into(), HostTensor::random(DType::F8E4M3Fnuz, &[1, 1, 2, 32], 1)?);
@@ -72,7 +66,5 @@ fn the_other_fp8(device: &Device) -> Outcome {
 }
 
 fn too_much_shared_memory(device: &Device) -> Outcome {
-    let check = Check::new("attention B=1 H=1 M=128 N=4096 D=256 DV=32 tiling.N=128 shared=k,v stages=4");
-    let kernel = check.recipe(device.target())?.ahead_of_time()?;
-    refused(kernel.compile(device.target()), &["shared memory", "KiB", "-->", "help:"])
+    refused_for_shared_memory(device, "attention B=1 H=1 M=128 N=4096 D=256 DV=32 tiling.N=128 shared=k,v stages=4")
 }

@@ -1,18 +1,18 @@
 //! Casts between every two types, and bit casts.
 
+use super::conversion::{Cast, Exact, decode};
 use super::for_types;
 use super::numbers::{expect, operands, poisoned, tensor};
 use crate::{Case, Outcome, cases, ensure};
 use wave::prelude::*;
-use wave::{AnyTensor, Argument};
+use wave::{AnyKernel, AnyTensor, Argument};
 use wave_cli::host::HostTensor;
 use wave_core::Literal;
-use wave_core::ir::MapOp;
 
 dims!(I);
 
 pub fn all() -> Vec<Case> {
-    let narrow = for_types!(every_value: f8E4M3 f8E5M2 f8E4M3FNUZ f8E5M2FNUZ f16 bf16);
+    let narrow = for_types!(halfway: f8E4M3 f8E5M2 f8E4M3FNUZ f8E5M2FNUZ f16 bf16);
     for_types!(from: floats i8 i16 i32 i64 bool).into_iter().chain(narrow).chain(cases![fp8_range, bit_casts]).collect()
 }
 
@@ -30,10 +30,33 @@ cast_to_all! {
     e5_fnuz: f8E5M2FNUZ, half: f16, brain: bf16, single: f32, double: f64
 }
 
-/// The host's conversions, which the compiler does not use at run time, are the reference.
+/// Casts to every type: each value of a type that has up to 16 bits, and a sample of a wider one's.
 fn from<T: Element>(device: &Device) -> Outcome {
-    let (kernel, values) = (cast_to_all::<T>().erased(), operands::<T>().0);
-    let x = Tensor::from_slice(device, &[values.len()], &values)?;
+    let every = |count| (0..count).map(|bits| T::from_literal(Literal::from_bits(T::DTYPE, bits))).collect();
+    let values = if size_of::<T>() <= 2 { every(1 << (8 * size_of::<T>())) } else { operands::<T>().0 };
+    compare(device, &cast_to_all::<T>().erased(), &values)
+}
+
+/// Narrows each value, and the wide ones at and around the middle between it and the next.
+fn halfway<T: Float>(device: &Device) -> Outcome {
+    #[wave(workgroup(I = 2048))]
+    fn convert<From: Element, To: Element>(x: &Memory<(I,), From>, out: &mut Memory<(I,), To>) {
+        write(read(x).cast::<To>(), out);
+    }
+    let (mut singles, mut doubles) = (Vec::new(), Vec::new());
+    for pair in Cast::to(T::DTYPE).rising.windows(2) {
+        let middle = (pair[0] + pair[1]) / 2.0;
+        let around = [pair[0] as f32, (middle as f32).next_down(), middle as f32, (middle as f32).next_up()];
+        singles.extend(around.into_iter().flat_map(|x| [x, -x]));
+        doubles.extend([middle.next_down(), -middle.next_up()]);
+    }
+    compare(device, &convert::<f32, T>().erased(), &singles)?;
+    compare(device, &convert::<f64, T>().erased(), &doubles)
+}
+
+/// Passes if each output of `kernel` has the bits of `values` cast to its type.
+fn compare<T: Element>(device: &Device, kernel: &AnyKernel, values: &[T]) -> Outcome {
+    let x = Tensor::from_slice(device, &[values.len()], values)?;
     let poison = |output: &wave::Parameter| HostTensor::poison(output.dtype, x.shape())?.upload(device);
     let mut outputs = kernel.parameters()?[1..].iter().map(poison).collect::<wave::Result<Vec<AnyTensor>>>()?;
     kernel.launch(
@@ -41,46 +64,24 @@ fn from<T: Element>(device: &Device) -> Outcome {
         &[Argument::from(&x)].into_iter().chain(outputs.iter_mut().map(Argument::from)).collect::<Vec<_>>(),
     )?;
 
+    let numbers: Vec<_> = values.iter().map(|value| decode(T::DTYPE, value.to_literal().bits)).collect();
     let mut failures = Vec::new();
     for output in outputs {
-        let (dtype, bytes) = (output.dtype(), output.to_bytes()?);
-        let wrong = bytes.chunks(dtype.bytes() as usize).zip(&values).find_map(|(bytes, value)| {
-            let actual = Literal { dtype, bits: bytes.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte)) };
-            let expected = MapOp::Cast.eval(dtype, &[value.to_literal()]);
-            let same = actual == expected || actual.to_f64().is_nan() && expected.to_f64().is_nan();
-            (!same).then(|| format!("{value:?} as {dtype} gives {actual} for {expected}"))
-        });
+        let (dtype, bytes, cast) = (output.dtype(), output.to_bytes()?, Cast::to(output.dtype()));
+        let wrong =
+            bytes.chunks(dtype.bytes() as usize).zip(values).zip(&numbers).find_map(|((bytes, value), number)| {
+                let (actual, expected) =
+                    (bytes.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte)), cast.of(*number));
+                let is_nan = || matches!(decode(dtype, actual), Exact::Float(float) if float.is_nan());
+                // A cast to the same type changes nothing, so it does not saturate ∞.
+                let is_kept = dtype == T::DTYPE && actual == value.to_literal().bits;
+                let is_right = is_kept || expected.map_or_else(is_nan, |bits| bits == actual);
+                (!is_right).then(|| format!("{number:?} as {dtype} gives the bits {actual:x} for {expected:x?}"))
+            });
         failures.extend(wrong);
     }
     ensure!(failures.is_empty(), "{}", failures.join("\n"));
     Ok(())
-}
-
-/// Widens every bit pattern, and narrows every value with the `f32`s at and around the middle between it and the next.
-fn every_value<T: Float>(device: &Device) -> Outcome {
-    #[wave(workgroup(I = 2048))]
-    fn convert<From: Element, To: Element>(x: &Memory<(I,), From>, out: &mut Memory<(I,), To>) {
-        write(read(x).cast::<To>(), out);
-    }
-    let patterns = 0..1 << (8 * size_of::<T>());
-    let all: Vec<_> = patterns.map(|bits| T::from_literal(Literal::from_bits(T::DTYPE, bits))).collect();
-    let mut wide = poisoned(device, &[all.len()])?;
-    convert::<T, f32>().launch(device, (&Tensor::from_slice(device, &[all.len()], &all)?, &mut wide))?;
-    expect("widened", &wide, all.iter().map(|value| value.to_f64()))?;
-
-    // The positive values rise with their bits, so the right answers need no conversion.
-    let rising: Vec<_> = all.iter().map(|value| value.to_f64()).take_while(|value| value.is_finite()).collect();
-    let (mut inputs, mut nearest) = (Vec::new(), Vec::new());
-    for (bits, pair) in rising.windows(2).enumerate() {
-        let middle = ((pair[0] + pair[1]) / 2.0) as f32;
-        let around = [pair[0] as f32, middle.next_down(), middle, middle.next_up()];
-        inputs.extend([around, around.map(|x| -x)].concat());
-        let answers = [pair[0], pair[0], pair[bits % 2], pair[1]];
-        nearest.extend([answers, answers.map(|x| -x)].concat());
-    }
-    let mut narrow = poisoned::<T>(device, &[inputs.len()])?;
-    convert::<f32, T>().launch(device, (&Tensor::from_slice(device, &[inputs.len()], &inputs)?, &mut narrow))?;
-    expect("narrowed", &narrow, nearest)
 }
 
 fn fp8_range(device: &Device) -> Outcome {
@@ -94,6 +95,7 @@ fn fp8_range(device: &Device) -> Outcome {
     narrow().launch(device, (&x, &mut fnuz, &mut ocp))?;
     // 240, +0, −240, NaN and 1.
     expect("the FNUZ bytes", &fnuz, [0x7f, 0, -1, -0x80, 0x40].map(f64::from))?;
+    ensure!(ocp.to_vec()?[1].is_sign_negative(), "E4M3 has lost the sign of −0");
     expect("E4M3", &ocp, [288.0, 0.0, -448.0, f64::NAN, 1.0])
 }
 

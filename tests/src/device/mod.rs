@@ -6,6 +6,7 @@ mod attention_edges;
 mod bundles;
 mod casts;
 mod control;
+mod conversion;
 mod driver;
 mod edges;
 mod language;

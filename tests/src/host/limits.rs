@@ -5,7 +5,7 @@ use libtest_mimic::Trial;
 use wave::Target;
 use wave::prelude::*;
 
-dims!(M, N, K, M2 = M);
+dims!(M, N, K, M2 = M, A, B, C, D, E);
 
 type Row = Register<(M,), i32>;
 type Body = fn(Row) -> Row;
@@ -42,11 +42,37 @@ pub fn all() -> Vec<Trial> {
         })
     };
     let others = [
+        Trial::test("limits::tile_size", tile_sizes),
+        Trial::test("limits::rank", rank),
         Trial::test("limits::thread_operations", thread_operations),
         Trial::test("limits::reference_elements", reference_elements),
         Trial::test("limits::within_them", within_them),
     ];
     past.into_iter().map(trial).chain(others).collect()
+}
+
+fn tile_sizes() -> Outcome {
+    let (device, copy) = (Device::reference(), |tile| kernel(|x| x).with(Constraints::new().tiling(M, tile)));
+    let (x, mut out) = (Tensor::from_slice(&device, &[2], &[5, 6])?, Tensor::zeros(&device, &[2])?);
+    copy(65_536).launch(&device, (&x, &mut out))?;
+    ensure!(out.to_vec()? == [5, 6], "the copy is {:?}", out.to_vec()?);
+    refused(copy(65_537).compile(Target::Sm80), &["1 to 65536 elements", "limits.rs"])?;
+    refused(copy(65_536).compile(Target::Sm80), &["registers in each thread, and sm_80 has 255", "limits.rs"])
+}
+
+/// Eight dims run. rustc refuses nine, and a seventeenth argument, in the tests of `wave-macros`.
+fn rank() -> Outcome {
+    #[wave]
+    fn reverse(x: &Memory<(A, B, C, D, E, M, N, K), i32>, out: &mut Memory<(K, N, M, E, D, C, B, A), i32>) {
+        write(read(x), out);
+    }
+    let device = Device::emulator(wave::Emulation::default().check(true));
+    let (x, mut out) =
+        (Tensor::from_slice(&device, &[2; 8], &Vec::from_iter(0..256))?, Tensor::zeros(&device, &[2; 8])?);
+    reverse().launch(&device, (&x, &mut out))?;
+    let expected = Vec::from_iter((0..=255_u8).map(|place| i32::from(place.reverse_bits())));
+    ensure!(out.to_vec()? == expected, "the reversed tensor is {:?}", out.to_vec()?);
+    Ok(())
 }
 
 fn thread_operations() -> Outcome {
@@ -69,5 +95,6 @@ fn within_them() -> Outcome {
     let (x, mut out) = (Tensor::from_slice(&device, &[2], &[5, 6])?, Tensor::zeros(&device, &[2])?);
     kernel(|x| chain(16_000, x)).launch(&device, (&x, &mut out))?;
     ensure!(out.to_vec()? == [5, 6], "the chain gives {:?}", out.to_vec()?);
+    refused(kernel(|x| chain(16_384, x)).ir(), &["more than 16384 operations"])?;
     Ok(kernel(|x| nested(32, x)).compile(Target::Sm80).map(drop)?)
 }
