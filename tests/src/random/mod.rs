@@ -21,8 +21,8 @@ const CASES: u64 = 3;
 /// None of the seeds that follow this one is slow.
 const FIRST_SEED: u64 = 100;
 
-/// In these, LLVM let a read of LDS pass a barrier. That depends on the exact code, so no smaller case stands for them.
-const MOVED_READS: [u64; 2] = [4682, 4711];
+/// Faults of LLVM's that depend on the exact code, so that no smaller case stands for them.
+const KEPT: [(&str, [u64; 2]); 2] = [("barriers_hold", [4682, 4711]), ("wait_states_suffice", [4052, 41939])];
 
 /// A few seeds.
 pub fn quick() -> Vec<Case> {
@@ -30,8 +30,10 @@ pub fn quick() -> Vec<Case> {
         let seeds = first..first + SEEDS_IN_A_CASE;
         Case::new(format!("{seeds:?}"), move |device| run(device, seeds.clone())).compiled_only()
     };
-    let moved = Case::new("barriers_hold", |device| MOVED_READS.into_iter().try_for_each(|seed| agrees(device, seed)));
-    (0..CASES).map(|i| case(FIRST_SEED + i * SEEDS_IN_A_CASE)).chain([moved.compiled_only()]).collect()
+    let kept = KEPT.map(|(name, seeds)| {
+        Case::new(name, move |device| seeds.into_iter().try_for_each(|seed| agrees(device, seed))).compiled_only()
+    });
+    (0..CASES).map(|i| case(FIRST_SEED + i * SEEDS_IN_A_CASE)).chain(kept).collect()
 }
 
 fn agrees(device: &Device, seed: u64) -> Outcome {

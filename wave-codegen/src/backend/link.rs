@@ -87,7 +87,14 @@ impl<'a> Input<'a> {
                 elf::SHT_PROGBITS if name.starts_with(b".debug_") => Part::Debug,
                 _ => continue,
             };
-            sections.push(Section { index, header, name, part, data: header.data(LE, bytes)?.to_vec(), offset: 0 });
+            let mut data = header.data(LE, bytes)?.to_vec();
+            if part == Part::Note {
+                // The metadata comes first. After assembly text, LLVM adds that of the empty module around it.
+                let note: &elf::NoteHeader32<LE> = object::from_bytes(&data).map_err(|()| "its note is cut short")?.0;
+                let padded = [note.n_namesz, note.n_descsz].map(|size| size.get(LE).next_multiple_of(4) as usize);
+                data.truncate(size_of_val(note) + padded[0] + padded[1]);
+            }
+            sections.push(Section { index, header, name, part, data, offset: 0 });
         }
         sections.sort_by_key(|section| section.part);
         Ok(Self { bytes, header, symbols: table.symbols(LE, bytes, elf::SHT_SYMTAB)?, table, sections })

@@ -3,6 +3,7 @@
 use super::{Machine, internal, mlir};
 use llvm_sys::analysis::{LLVMVerifierFailureAction, LLVMVerifyModule};
 use llvm_sys::core::*;
+use llvm_sys::disassembler::{LLVMCreateDisasmCPU, LLVMDisasmDispose, LLVMDisasmInstruction};
 use llvm_sys::error::{LLVMDisposeErrorMessage, LLVMGetErrorMessage};
 use llvm_sys::prelude::*;
 use llvm_sys::target::*;
@@ -28,6 +29,11 @@ const OPTIONS: &[&CStr] = &[c"wave", c"-nvptx-short-ptr"];
 /// LLVM recurses over long chains of instructions.
 const STACK_BYTES: usize = 256 << 20;
 
+// `llvm-sys` does not declare it.
+unsafe extern "C" {
+    fn LLVMInitializeAMDGPUDisassembler();
+}
+
 type Outcome = Result<Vec<u8>, String>;
 
 thread_local! {
@@ -37,22 +43,63 @@ thread_local! {
     static ERRORS: RefCell<Vec<String>> = const { RefCell::new(Vec::new()) };
 }
 
-/// Compiles `module` to a relocatable object or to PTX.
+/// What LLVM starts from.
+pub(super) enum Source<'a> {
+    Mlir(&'a Module<'a>),
+    Assembly(&'a str),
+}
+
+/// What it makes.
+#[derive(Clone, Copy)]
+pub(super) enum Form {
+    /// A relocatable object.
+    Object,
+    /// Assembly, or PTX.
+    Text,
+}
+
+/// Compiles `source`.
 ///
 /// LLVM works on a thread of its own, because its fatal errors cannot return: see [`on_fatal_error`].
-pub(super) fn generate(module: &Module, machine: &'static Machine) -> Result<Vec<u8>> {
+pub(super) fn generate(source: Source, form: Form, machine: &'static Machine) -> Result<Vec<u8>> {
     initialise();
-    let unit = Unit::translate(module)?;
+    let unit = match source {
+        Source::Mlir(module) => Unit::translate(module)?,
+        Source::Assembly(text) => Unit::of_assembly(text),
+    };
     let (reply, outcome) = channel();
     let work = move || {
         REPLY.set(Some(reply.clone()));
         // The caller waits for this message, so sending it cannot fail.
-        _ = reply.send(unit.compile(machine));
+        _ = reply.send(unit.compile(form, machine));
     };
     let thread = std::thread::Builder::new().name("wave-llvm".into()).stack_size(STACK_BYTES).spawn(work);
     thread.map_err(|error| Error::new(format!("cannot start a thread for LLVM: {error}")))?;
     let outcome = outcome.recv().unwrap_or_else(|_| Err("its thread panicked".into()));
     outcome.map_err(|said| internal(format!("LLVM could not compile for {}: {said}", machine.target.name())))
+}
+
+/// The address and the text of each instruction in `code`.
+pub(super) fn disassemble(code: &[u8], machine: &Machine) -> Result<Vec<(usize, String)>, String> {
+    initialise();
+    let [triple, processor] = [machine.triple, machine.target.name()].map(c_string);
+    let (mut lines, mut address, mut line) = (Vec::new(), 0, [0; 256]);
+    // SAFETY: LLVM only reads the bytes that it is given, and ends what it writes to `line` with a NUL.
+    unsafe {
+        let decoder = LLVMCreateDisasmCPU(triple.as_ptr(), processor.as_ptr(), null_mut(), 0, None, None);
+        if decoder.is_null() {
+            return Err("LLVM has no disassembler".into());
+        }
+        while let rest @ [_, ..] = &code[address..]
+            && let (bytes, count) = (rest.as_ptr().cast_mut(), rest.len() as u64)
+            && let size @ 1.. = LLVMDisasmInstruction(decoder, bytes, count, 0, line.as_mut_ptr(), line.len())
+        {
+            lines.push((address, CStr::from_ptr(line.as_ptr()).to_string_lossy().trim().to_owned()));
+            address += size;
+        }
+        LLVMDisasmDispose(decoder);
+    }
+    if address == code.len() { Ok(lines) } else { Err(format!("LLVM cannot read its own code at byte {address}")) }
 }
 
 fn initialise() {
@@ -64,6 +111,7 @@ fn initialise() {
         LLVMInitializeAMDGPUTargetMC();
         LLVMInitializeAMDGPUAsmPrinter();
         LLVMInitializeAMDGPUAsmParser();
+        LLVMInitializeAMDGPUDisassembler();
         LLVMInitializeNVPTXTargetInfo();
         LLVMInitializeNVPTXTarget();
         LLVMInitializeNVPTXTargetMC();
@@ -142,7 +190,17 @@ impl Unit {
         }
     }
 
-    fn compile(&self, machine: &Machine) -> Outcome {
+    fn of_assembly(text: &str) -> Self {
+        // SAFETY: the context is new and becomes the unit's, and LLVM copies the text.
+        unsafe {
+            let context = LLVMContextCreate();
+            let module = LLVMModuleCreateWithNameInContext(c"".as_ptr(), context);
+            LLVMSetModuleInlineAsm2(module, text.as_ptr().cast(), text.len());
+            Self { context, module }
+        }
+    }
+
+    fn compile(&self, form: Form, machine: &Machine) -> Outcome {
         let generator = Generator::new(machine)?;
         // SAFETY: the context, the module and the target machine are live, and only this thread uses them.
         unsafe {
@@ -157,7 +215,7 @@ impl Unit {
         }
         self.optimise(&generator, &format!("{PASSES}{}", machine.last_passes))?;
         self.verify()?;
-        let code = self.emit(&generator, machine.code_object)?;
+        let code = self.emit(&generator, form)?;
         let errors = ERRORS.take();
         if errors.is_empty() { Ok(code) } else { Err(errors.join("\n")) }
     }
@@ -199,8 +257,11 @@ impl Unit {
         }
     }
 
-    fn emit(&self, generator: &Generator, object: bool) -> Outcome {
-        let kind = if object { LLVMCodeGenFileType::LLVMObjectFile } else { LLVMCodeGenFileType::LLVMAssemblyFile };
+    fn emit(&self, generator: &Generator, form: Form) -> Outcome {
+        let kind = match form {
+            Form::Object => LLVMCodeGenFileType::LLVMObjectFile,
+            Form::Text => LLVMCodeGenFileType::LLVMAssemblyFile,
+        };
         let (mut message, mut buffer) = (null_mut(), null_mut());
         // SAFETY: the module and the target machine are live, and the buffer is copied before it is freed.
         unsafe {

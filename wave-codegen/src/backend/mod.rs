@@ -1,23 +1,49 @@
 //! From MLIR to code, through LLVM: [`lower`] converts to LLVM's dialects, and [`assemble`] makes an HSACO or PTX.
 
 mod link;
+mod listing;
 mod llvm;
 mod mlir;
 mod spills;
 #[cfg(test)]
 mod tests;
+mod wait_states;
 
 pub(crate) use mlir::{context, lower};
 pub(crate) use spills::Spills;
 
+use listing::Listing;
+use llvm::{Form, Source};
 use melior::ir::Module;
 use wave_core::{Error, Result, Target};
 
 /// Compiles a module that [`lower`] has converted: to a linked code object for AMD, and to PTX text for NVIDIA.
 pub(crate) fn assemble(module: &Module, target: Target) -> Result<Vec<u8>> {
     let machine = Machine::of(target)?;
-    let code = llvm::generate(module, machine)?;
-    if machine.code_object { link::link(&code) } else { Ok(code) }
+    if !machine.code_object {
+        return llvm::generate(Source::Mlir(module), Form::Text, machine);
+    }
+    let object = llvm::generate(Source::Mlir(module), Form::Object, machine)?;
+    let waits = missing_waits(&object, machine)?;
+    if waits.is_empty() {
+        return link::link(&object);
+    }
+    // Only the assembler can move the code, its branches and its line table along.
+    let assembly = llvm::generate(Source::Mlir(module), Form::Text, machine)?;
+    let object = reassemble(&wait_states::insert(&String::from_utf8_lossy(&assembly), &waits), machine)?;
+    match missing_waits(&object, machine)?.is_empty() {
+        true => link::link(&object),
+        false => Err(internal("wait states are missing from the machine code")),
+    }
+}
+
+fn missing_waits(object: &[u8], machine: &Machine) -> Result<wait_states::Waits> {
+    Ok(wait_states::missing(&Listing::of(object, machine)?, machine.target))
+}
+
+/// The object of an AMD `assembly`.
+fn reassemble(assembly: &str, machine: &'static Machine) -> Result<Vec<u8>> {
+    llvm::generate(Source::Assembly(assembly), Form::Object, machine)
 }
 
 /// What MLIR and LLVM need to know of a target.

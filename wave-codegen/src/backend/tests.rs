@@ -72,7 +72,8 @@ fn ptx_has_its_version_and_short_shared_pointers() {
 
 #[test]
 fn code_object_agrees_with_lld() {
-    let object = lowered(AMD, Target::Gfx942, |module| llvm::generate(module, Machine::of(Target::Gfx942)?)).unwrap();
+    let object =
+        lowered(AMD, Target::Gfx942, |module| llvm::generate(Source::Mlir(module), Form::Object, &GFX942)).unwrap();
     let folder = tempfile::tempdir().unwrap();
     let folder = folder.path();
     std::fs::write(folder.join("in.o"), &object).unwrap();
@@ -106,6 +107,60 @@ fn code_object_agrees_with_lld() {
     let lines = tool("llvm-objdump", &["-d", "--line-numbers", "ours"], folder);
     let before_mfma = &lines[..lines.find("v_mfma_f32_16x16x16_f16").expect(&lines)];
     assert!(before_mfma.lines().rfind(|line| line.starts_with("; ")).unwrap().ends_with("src/helper.rs:41"), "{lines}");
+}
+
+#[test]
+fn assembly_gives_the_same_code_object() {
+    let folder = tempfile::tempdir().unwrap();
+    let [direct, through_text] = [Form::Object, Form::Text].map(|form| {
+        let made = lowered(AMD, Target::Gfx942, |module| llvm::generate(Source::Mlir(module), form, &GFX942)).unwrap();
+        let object = match form {
+            Form::Object => made,
+            Form::Text => reassemble(str::from_utf8(&made).unwrap(), &GFX942).unwrap(),
+        };
+        let bytes = link::link(&object).unwrap();
+        std::fs::write(folder.path().join("code"), &bytes).unwrap();
+        let file = object::File::parse(&*bytes).unwrap();
+        let listing = tool("llvm-objdump", &["-d", "--line-numbers", "code"], folder.path());
+        let listing: Vec<_> = listing.lines().filter(|line| !line.contains("s_nop 0")).map(str::to_owned).collect();
+        (listing, [".rodata", ".note"].map(|name| file.section_by_name(name).unwrap().data().unwrap().to_vec()))
+    });
+    assert_eq!(direct, through_text);
+}
+
+#[test]
+fn wait_states_are_counted_along_the_shortest_path() {
+    const PRODUCT: &str = "v_mfma_f32_16x16x16_f16 v[0:3], v[4:5], v[6:7], v[0:3]";
+    const LOAD: &str = "buffer_load_dword v1, v2, s[4:7], s3 offen";
+    let around = |first: &str, arm: usize, second: &str| {
+        format!("{first};s_cbranch_scc1 joined;{}joined:;{second}", "s_mov_b32 s0, 0;".repeat(arm))
+    };
+    let looped = |start: &str| format!("again:;{start};{PRODUCT};s_cbranch_scc1 again;s_branch out;out:");
+    let far =
+        "s_getpc_b64 s[8:9];from:;s_add_u32 s8, s8, (joined-from)&4294967295;s_addc_u32 s9, s9, 0;s_setpc_b64 s[8:9]";
+    for (code, added) in [
+        (around(PRODUCT, 3, "v_mov_b32 v2, 0"), Some((5, 6))),
+        (around(PRODUCT, 3, "s_nop 3;v_mov_b32 v2, 0"), Some((5, 2))),
+        (around(PRODUCT, 3, "v_mov_b32 v8, 0"), None),
+        (around(PRODUCT, 20, "v_mov_b32 v2, 0"), None),
+        (around("v_readfirstlane_b32 s3, v0", 4, LOAD), Some((6, 4))),
+        (around("v_readfirstlane_b32 s3, v0", 5, LOAD), None),
+        (around("v_cmp_eq_u32 vcc, v0, v1", 1, "v_div_fmas_f32 v2, v3, v4, v5"), Some((3, 4))),
+        (around("global_store_dwordx4 v[0:1], v[4:7], off", 1, "v_mov_b32 v6, 0"), Some((3, 1))),
+        (format!("{PRODUCT};s_cbranch_scc1 joined;{far};s_endpgm;joined:;v_mov_b32 v2, 0"), Some((7, 6))),
+        (looped("s_nop 4;v_mov_b32 v2, 0"), Some((0, 1))),
+        (looped("s_nop 5;v_mov_b32 v2, 0"), None),
+        (looped("v_mov_b32 v4, 0;s_nop 1"), None),
+        (format!("{PRODUCT};{PRODUCT}"), None),
+        (format!("{PRODUCT};v_mfma_f32_16x16x4_f32 v[0:3], v4, v6, v[0:3]"), Some((1, 7))),
+    ] {
+        let missing = |text: &str| missing_waits(&reassemble(text, &GFX942).unwrap(), &GFX942).unwrap();
+        let line = |line: &str| format!("{}{line}\n", if line.ends_with(':') { "" } else { "\t" });
+        let text: String = code.split(';').chain(["s_endpgm"]).map(line).collect();
+        let waits = missing(&text);
+        assert_eq!(waits, added.into_iter().collect(), "{text}");
+        assert!(missing(&wait_states::insert(&text, &waits)).is_empty(), "{text}");
+    }
 }
 
 #[test]
