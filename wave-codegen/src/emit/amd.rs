@@ -231,6 +231,9 @@ impl Vendor for Amd {
     }
 
     fn masked_store<'c>(&self, code: &mut Code<'c>, address: Address<'c>, value: V<'c>) -> bool {
+        // A wide store reads its data late. The manual and LLVM 22 exempt one with a scalar offset from the wait for
+        // that, but AMD has since found that it is needed there too (llvm-project pull request 197267).
+        let address = Address { thread: code.add(address.thread, address.step), step: code.int(0), ..address };
         let operands = buffer_operands(code, address);
         code.effect("rocdl.raw.ptr.buffer.store", &[&[value], &operands[..]].concat(), &[]);
         true
