@@ -15,6 +15,7 @@ pub fn all() -> Vec<Case> {
         nothing_is_left_to_run,
         a_dim_that_no_tile_has_is_seen_whole,
         a_tile_is_written_and_then_its_transpose,
+        a_product_is_rounded_before_it_is_added_to,
     ];
     let refusals = cases![a_loop_reduces_the_tiled_dim_that_it_carries, splits_that_would_change_the_result];
     all.extend(refusals.into_iter().map(Case::compiled_only));
@@ -137,6 +138,21 @@ fn a_dim_that_no_tile_has_is_seen_whole(device: &Device) -> Outcome {
     for len in [0, 7] {
         kernel().launch(device, (&poisoned(device, &[len])?, &mut out))?;
         expect("out", &out, [len as f64])?;
+    }
+    Ok(())
+}
+
+/// 261 lies halfway between two `bf16`s and rounds to 260. Unrounded, the sum would be past halfway and give 262.
+fn a_product_is_rounded_before_it_is_added_to(device: &Device) -> Outcome {
+    #[wave]
+    fn kernel(x: &Memory<(M,), bf16>, y: &Memory<(M,), bf16>, out: &mut Memory<(M,), bf16>) {
+        write(read(x) * read(y) + 0.25, out);
+    }
+    for len in [1, 64] {
+        let (x, y) = (tensor(device, &[len], &vec![9.0; len])?, tensor(device, &[len], &vec![29.0; len])?);
+        let mut out = poisoned(device, &[len])?;
+        kernel().launch(device, (&x, &y, &mut out))?;
+        expect("out", &out, vec![260.0; len])?;
     }
     Ok(())
 }

@@ -3,7 +3,8 @@
 use super::Emitter;
 use super::code::{Compare, V, element};
 use super::words::Element;
-use crate::program::{Dim, Kind, Op, Value};
+use crate::program::{Dim, Kind, Op, Program, Value};
+use rustc_hash::FxHashSet;
 use wave_core::DType;
 use wave_core::ir::MapOp;
 
@@ -19,10 +20,11 @@ impl<'c> Emitter<'c, '_> {
         let (points, input) =
             (self.registers(op.result()).points(), self.program.dtype(op.operands[op.operands.len() - 1]));
         let output = self.program.dtype(op.result());
-        let mut columns: Vec<_> = op.operands.iter().map(|operand| self.elements_at(*operand, &points)).collect();
-        if function == MapOp::Select {
-            columns[0] = self.selector(op.operands[0], &points);
-        }
+        let column = |(i, operand): (usize, &Value)| match (i, function) {
+            (0, MapOp::Select) => self.selector(*operand, &points),
+            _ => self.elements_at(*operand, &points),
+        };
+        let columns: Vec<_> = op.operands.iter().enumerate().map(column).collect();
         let narrow_float = |dtype: DType| dtype.is_float() && dtype.bytes() < 4;
         let tile = match function {
             MapOp::Cast if narrow_float(output) || input.is_fp8() => self.cast_packed(&columns[0], input, output),
@@ -38,6 +40,9 @@ impl<'c> Emitter<'c, '_> {
                     match function {
                         MapOp::Div | MapOp::Rem if input.is_int() => {
                             self.divide(function, &op.operands, operands[0], operands[1])
+                        }
+                        MapOp::Mul if self.rounded.contains(&op.result()) => {
+                            self.code.pure("arith.mulf", &operands, element(output), &[])
                         }
                         MapOp::Min | MapOp::Max => {
                             let operands = [0, 1].map(|i| self.quieted(op.operands[i], operands[i]));
@@ -198,6 +203,24 @@ impl<'c> Emitter<'c, '_> {
         };
         self.code.pure(name, &[x], element(output), &[])
     }
+}
+
+/// The floats that are rounded to a narrower type. LLVM would fuse a product among them with a sum after the rounding.
+pub(super) fn rounded(program: &Program) -> FxHashSet<Value> {
+    let (mut ops, mut rounded) = (Vec::new(), FxHashSet::default());
+    program.body.walk(&mut |op| ops.push(op));
+    for op in ops.into_iter().rev() {
+        let bytes = |value: Value| Some(program.dtype(value)).filter(|dtype| dtype.is_float()).map(DType::bytes);
+        let reaches_operands = match op.kind {
+            Kind::Map(MapOp::Cast) => bytes(op.result()).is_some_and(|own| Some(own) < bytes(op.operands[0])),
+            Kind::Map(MapOp::Select | MapOp::Neg | MapOp::Abs) | Kind::Broadcast | Kind::Retag => {
+                rounded.contains(&op.result())
+            }
+            _ => false,
+        };
+        rounded.extend(op.operands.iter().filter(|_| reaches_operands));
+    }
+    rounded
 }
 
 /// A comparison's predicate for integers, and that of `arith.cmpf`.

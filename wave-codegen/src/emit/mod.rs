@@ -73,6 +73,7 @@ pub(crate) fn emit<'c>(
         args,
         cursors,
         quiet,
+        rounded: maps::rounded(program),
         shadowed,
         definitions: program.body.definitions(),
     };
@@ -117,6 +118,8 @@ struct Emitter<'c, 'p> {
 
     /// The values that arithmetic made, so that any NaN in them is quiet.
     quiet: FxHashSet<Value>,
+    /// See [`maps::rounded`].
+    rounded: FxHashSet<Value>,
     /// The elements that masks had before an open block computed them again.
     shadowed: Vec<(Value, Vec<Element<'c>>)>,
     definitions: HashMap<Value, &'p Op>,
