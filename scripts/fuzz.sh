@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # fuzz.sh [SECONDS [TARGET...]] runs each fuzz target, or those named, for 600 seconds or as many, under a memory cap.
-# It needs `cargo install cargo-fuzz`.
+# It needs `cargo install --locked cargo-fuzz`.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 

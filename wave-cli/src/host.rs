@@ -44,8 +44,9 @@ impl HostTensor {
         let (size, count) =
             (dtype.bytes() as usize, shape.iter().fold(1, |count: usize, &len| count.saturating_mul(len)));
         let mut bytes = limits::room_for(format_args!("a tensor of shape {shape:?}"), count.saturating_mul(size))?;
-        let encode = |value| Literal::from_f64(dtype, value).bits.to_le_bytes().into_iter().take(size);
-        bytes.extend(values.into_iter().take(count).flat_map(encode));
+        for value in values.into_iter().take(count) {
+            bytes.extend_from_slice(&Literal::from_f64(dtype, value).bits.to_le_bytes()[..size]);
+        }
         while (1..count * size).contains(&bytes.len()) {
             bytes.extend_from_within(..bytes.len().min(count * size - bytes.len()));
         }

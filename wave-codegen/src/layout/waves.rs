@@ -85,6 +85,8 @@ fn default_count(program: &Program) -> u32 {
     let grouped = program.target.instructions.iter().any(|i| i.issue == Issue::Group && i.input == *dtype);
     let rows =
         free_sides.iter().flat_map(|side| side.iter()).map(|dim| program.extent(*dim)).filter(|rows| rows % 64 == 0);
+    // With a small result, more waves may only repeat the product, but they share out the loads.
+    let for_loads = power_below(largest / LOADED_BY_WAVE, 4);
     match (rows.min().filter(|_| grouped), free_sides.as_slice()) {
         (Some(64), _) if area < 1 << 14 => GROUP_WAVES,
         (Some(192), _) => 3 * GROUP_WAVES,
@@ -93,9 +95,8 @@ fn default_count(program: &Program) -> u32 {
         (Some(_), _) => 2 * GROUP_WAVES,
         (None, [rows]) => {
             let rows = program.elements(rows);
-            // With few rows, more waves would only repeat the first product, but they share out the loads.
-            power_below(rows / 32, 8).max(power_below(rows / 16, 4)).max(power_below(largest / LOADED_BY_WAVE, 4))
+            power_below(rows / 32, 8).max(power_below(rows / 16, 4)).max(for_loads)
         }
-        _ => power_below(area / 4096, 8).max(power_below(area / 256, 4)),
+        _ => power_below(area / 4096, 8).max(power_below(area / 256, 4)).max(for_loads),
     }
 }
