@@ -146,7 +146,7 @@ fn a_dim_that_no_tile_has_is_seen_whole(device: &Device) -> Outcome {
 fn a_product_is_rounded_before_it_is_added_to(device: &Device) -> Outcome {
     #[wave]
     fn kernel(x: &Memory<(M,), bf16>, y: &Memory<(M,), bf16>, out: &mut Memory<(M,), bf16>) {
-        write(read(x) * read(y) + 0.25, out);
+        write((read(x).cast::<f32>() * read(y).cast::<f32>()).cast::<bf16>() + 0.25, out);
     }
     for len in [1, 64] {
         let (x, y) = (tensor(device, &[len], &vec![9.0; len])?, tensor(device, &[len], &vec![29.0; len])?);
