@@ -24,7 +24,15 @@ const PASSES: &str = "function(sroa<modify-cfg>,early-cse<memssa>,instcombine<no
     instcombine<no-verify-fixpoint>,adce,simplifycfg)";
 
 /// Options that the C API has no call for. Each holds for the whole process.
-const OPTIONS: &[&CStr] = &[c"wave", c"-nvptx-short-ptr"];
+const OPTIONS: &[&CStr] = &[
+    c"wave",
+    c"-nvptx-short-ptr",
+    // Strength reduction is among these. It takes quadratic time, and finds little in addresses that are already sums.
+    c"-amdgpu-scalar-ir-passes=false",
+    // So does coalescing, when a tile is carried through many loops. This leaves a copy in such a chain now and then.
+    c"-large-interval-size-threshold=64",
+    c"-large-interval-freq-threshold=16",
+];
 
 /// LLVM recurses over long chains of instructions.
 const STACK_BYTES: usize = 256 << 20;

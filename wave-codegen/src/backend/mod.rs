@@ -77,8 +77,9 @@ const GFX942: Machine = Machine {
     first_conversions: "convert-amdgpu-to-rocdl{chipset=gfx942},",
     // Line tables let the emulator name the user's line.
     last_conversions: ",ensure-debug-info-scope-on-llvm-func{emission-kind=LineTablesOnly}",
-    // It finds the hidden arguments and registers that a kernel does not use, so that none is set up.
-    last_passes: ",amdgpu-attributor",
+    // The attributor finds the hidden arguments and registers that a kernel does not use, so that none is set up.
+    // The rest are those of the back end's scalar passes that `llvm::OPTIONS` should not have turned off.
+    last_passes: ",amdgpu-attributor,function(separate-const-offset-from-gep,gvn,nary-reassociate,early-cse)",
     code_object: true,
 };
 
