@@ -60,7 +60,9 @@ pub fn all() -> Vec<Trial> {
     };
     let numbers = DType::ALL.iter().filter(|dtype| **dtype != DType::Bool);
     let cells = Target::ALL.iter().flat_map(|&target| numbers.clone().map(move |&dtype| (target, dtype)));
-    cases.into_iter().map(trial).chain(LIBRARY.map(whole)).chain(cells.map(cell)).collect()
+    let stores = Trial::test("code_object::stores_have_no_scalar_offset", stores_have_no_scalar_offset)
+        .with_ignored_flag(!llvm("llvm-objdump").exists());
+    cases.into_iter().map(trial).chain(LIBRARY.map(whole)).chain(cells.map(cell)).chain([stores]).collect()
 }
 
 fn compiled(line: &str) -> Result<NamedTempFile, Failed> {
@@ -89,6 +91,15 @@ fn spills_nothing(file: &NamedTempFile) -> Outcome {
         let values: Vec<_> = notes.lines().filter_map(|line| Some(line.split_once(key)?.1.trim())).collect();
         ensure!(!values.is_empty() && values.iter().all(|value| *value == "0"), "{key} {values:?}");
     }
+    Ok(())
+}
+
+/// LLVM does not wait for such a store to read its data, and the emulator's checker, like the manual, allows that.
+fn stores_have_no_scalar_offset() -> Outcome {
+    let file = compiled("gemm M=4096 N=4096 K=4096")?;
+    let code = output_of(Command::new(llvm("llvm-objdump")).arg("--disassemble").arg(file.path()))?;
+    let stores: Vec<_> = code.lines().filter(|line| line.contains("buffer_store")).collect();
+    ensure!(!stores.is_empty() && stores.iter().all(|store| store.contains("], 0 offen")), "{stores:#?}");
     Ok(())
 }
 
