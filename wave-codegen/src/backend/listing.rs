@@ -1,6 +1,7 @@
 //! The instructions of an AMD object as LLVM's disassembler prints them, with the paths between them.
 
-use super::{Machine, internal, llvm};
+use super::disassembler::disassemble;
+use super::{Machine, internal};
 use object::read::elf::ElfFile64;
 use object::{LittleEndian, Object, ObjectSection};
 use std::ops::{Range, RangeInclusive};
@@ -33,7 +34,7 @@ impl Listing {
         while let Some(rest) = code.strip_suffix(&0xbf80_0000_u32.to_le_bytes()) {
             code = rest;
         }
-        let lines = llvm::disassemble(code, machine).map_err(internal)?;
+        let lines = disassemble(code, machine).map_err(internal)?;
         let at = |address: usize, distance: i32| {
             lines.binary_search_by_key(&address.wrapping_add_signed(distance as isize), |line| line.0).ok()
         };

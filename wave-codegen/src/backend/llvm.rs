@@ -3,7 +3,6 @@
 use super::{Machine, internal, mlir};
 use llvm_sys::analysis::{LLVMVerifierFailureAction, LLVMVerifyModule};
 use llvm_sys::core::*;
-use llvm_sys::disassembler::{LLVMCreateDisasmCPU, LLVMDisasmDispose, LLVMDisasmInstruction};
 use llvm_sys::error::{LLVMDisposeErrorMessage, LLVMGetErrorMessage};
 use llvm_sys::prelude::*;
 use llvm_sys::target::*;
@@ -29,7 +28,7 @@ const OPTIONS: &[&CStr] = &[
     c"-nvptx-short-ptr",
     // Strength reduction is among these. It takes quadratic time, and finds little in addresses that are already sums.
     c"-amdgpu-scalar-ir-passes=false",
-    // So does coalescing, when a tile is carried through many loops. This leaves a copy in such a chain now and then.
+    // Coalescing is quadratic too, when a tile is carried through many loops. These cut such a chain with a copy.
     c"-large-interval-size-threshold=64",
     c"-large-interval-freq-threshold=16",
 ];
@@ -87,30 +86,7 @@ pub(super) fn generate(source: Source, form: Form, machine: &'static Machine) ->
     outcome.map_err(|said| internal(format!("LLVM could not compile for {}: {said}", machine.target.name())))
 }
 
-/// The address and the text of each instruction in `code`.
-pub(super) fn disassemble(code: &[u8], machine: &Machine) -> Result<Vec<(usize, String)>, String> {
-    initialise();
-    let [triple, processor] = [machine.triple, machine.target.name()].map(c_string);
-    let (mut lines, mut address, mut line) = (Vec::new(), 0, [0; 256]);
-    // SAFETY: LLVM only reads the bytes that it is given, and ends what it writes to `line` with a NUL.
-    unsafe {
-        let decoder = LLVMCreateDisasmCPU(triple.as_ptr(), processor.as_ptr(), null_mut(), 0, None, None);
-        if decoder.is_null() {
-            return Err("LLVM has no disassembler".into());
-        }
-        while let rest @ [_, ..] = &code[address..]
-            && let (bytes, count) = (rest.as_ptr().cast_mut(), rest.len() as u64)
-            && let size @ 1.. = LLVMDisasmInstruction(decoder, bytes, count, 0, line.as_mut_ptr(), line.len())
-        {
-            lines.push((address, CStr::from_ptr(line.as_ptr()).to_string_lossy().trim().to_owned()));
-            address += size;
-        }
-        LLVMDisasmDispose(decoder);
-    }
-    if address == code.len() { Ok(lines) } else { Err(format!("LLVM cannot read its own code at byte {address}")) }
-}
-
-fn initialise() {
+pub(super) fn initialise() {
     static ONCE: Once = Once::new();
     // SAFETY: these fill LLVM's global tables, which nothing reads before `ONCE` is done. The options are static.
     ONCE.call_once(|| unsafe {
@@ -316,6 +292,6 @@ impl Drop for Generator {
     }
 }
 
-fn c_string(text: &str) -> CString {
+pub(super) fn c_string(text: &str) -> CString {
     CString::new(text).expect("the back end's own tables have no NUL")
 }

@@ -1,5 +1,6 @@
 //! From MLIR to code, through LLVM: [`lower`] converts to LLVM's dialects, and [`assemble`] makes an HSACO or PTX.
 
+mod disassembler;
 mod link;
 mod listing;
 mod llvm;
@@ -78,7 +79,7 @@ const GFX942: Machine = Machine {
     // Line tables let the emulator name the user's line.
     last_conversions: ",ensure-debug-info-scope-on-llvm-func{emission-kind=LineTablesOnly}",
     // The attributor finds the hidden arguments and registers that a kernel does not use, so that none is set up.
-    // The rest are those of the back end's scalar passes that `llvm::OPTIONS` should not have turned off.
+    // The rest are the back end's scalar passes, less strength reduction: `llvm::OPTIONS` can only turn off all.
     last_passes: ",amdgpu-attributor,function(separate-const-offset-from-gep,gvn,nary-reassociate,early-cse)",
     code_object: true,
 };

@@ -115,7 +115,6 @@ struct Emitter<'c, 'p> {
     /// The function's arguments, made as they are first needed.
     args: Vec<(Arg, V<'c>)>,
     cursors: FxHashMap<(usize, rings::Side), rings::Cursor<'c>>,
-
     /// The values that arithmetic made, so that any NaN in them is quiet.
     quiet: FxHashSet<Value>,
     /// See [`maps::rounded`].

@@ -1,7 +1,6 @@
 //! The schedule stage: when each copy and product starts, who starts it, and when it is waited for.
 
 mod bulk;
-
 mod lane_sums;
 mod overlap;
 mod prefetch;
