@@ -45,10 +45,11 @@ unsafe extern "C" {
 /// Prints the least time of a few runs at `size` and at ten times that, and says whether their ratio is within `bound`.
 fn row(name: String, size: usize, bound: f64, run: impl Fn(usize) -> Outcome) -> Outcome<bool> {
     let mut times = [f64::INFINITY; 2];
-    for (i, size) in [size, 10 * size].into_iter().enumerate().cycle().take(2 * RUNS) {
+    // The small size is timed ten times in a row. Alone, it could fit in a quiet moment that the large one cannot.
+    for (i, (size, count)) in [(size, 10), (10 * size, 1)].into_iter().enumerate().cycle().take(2 * RUNS) {
         let start = clock();
-        run(size)?;
-        times[i] = times[i].min((clock() - start) as f64 / 1e3);
+        (0..count).try_for_each(|_| run(size))?;
+        times[i] = times[i].min((clock() - start) as f64 / 1e3 / f64::from(count));
     }
     let ([small, large], ratio) = (times, times[1] / times[0]);
     println!(
