@@ -71,16 +71,18 @@ fn compiled(line: &str) -> Result<NamedTempFile, Failed> {
     Ok(file)
 }
 
+fn disassembly(file: &NamedTempFile) -> Outcome<String> {
+    output_of(Command::new(llvm("llvm-objdump")).arg("--disassemble").arg(file.path()))
+}
+
 /// The code uses `instruction` and 128-bit reads of LDS, needs no symbol, and spills nothing.
 fn inspect(line: &str, instruction: &str) -> Outcome {
     let file = compiled(line)?;
-    let tool = |program, flags: &[&str]| output_of(Command::new(llvm(program)).args(flags).arg(file.path()));
-
-    let code = tool("llvm-objdump", &["--disassemble"])?;
+    let code = disassembly(&file)?;
     for wanted in [instruction, "ds_read_b128"] {
         ensure!(code.contains(wanted), "the code has no {wanted}");
     }
-    let undefined = tool("llvm-nm", &["--dynamic", "--undefined-only"])?;
+    let undefined = output_of(Command::new(llvm("llvm-nm")).args(["--dynamic", "--undefined-only"]).arg(file.path()))?;
     ensure!(undefined.is_empty(), "undefined symbols: {undefined}");
     spills_nothing(&file)
 }
@@ -96,8 +98,7 @@ fn spills_nothing(file: &NamedTempFile) -> Outcome {
 
 /// LLVM does not wait for such a store to read its data, and the emulator's checker, like the manual, allows that.
 fn stores_have_no_scalar_offset() -> Outcome {
-    let file = compiled("gemm M=4096 N=4096 K=4096")?;
-    let code = output_of(Command::new(llvm("llvm-objdump")).arg("--disassemble").arg(file.path()))?;
+    let code = disassembly(&compiled("gemm M=4096 N=4096 K=4096")?)?;
     let stores: Vec<_> = code.lines().filter(|line| line.contains("buffer_store")).collect();
     ensure!(!stores.is_empty() && stores.iter().all(|store| store.contains("], 0 offen")), "{stores:#?}");
     Ok(())
@@ -109,9 +110,7 @@ fn as_documented(target: Target, dtype: DType) -> Outcome {
     let file = NamedTempFile::new()?;
     std::fs::write(&file, kernel.compile(target)?.code())?;
     let code = match target {
-        _ if target.name().starts_with("gfx") => {
-            output_of(Command::new(llvm("llvm-objdump")).arg("--disassemble").arg(file.path()))?
-        }
+        _ if target.name().starts_with("gfx") => disassembly(&file)?,
         _ => std::fs::read_to_string(&file)?,
     };
     let first = code.lines().find(|line| ["v_mfma", "mma.sync", "wgmma.mma"].iter().any(|name| line.contains(name)));
