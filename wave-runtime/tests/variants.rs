@@ -18,16 +18,16 @@ fn record(request: &Specialised) -> Result<Variant> {
 }
 
 /// The facts of each compilation that launching a kernel of `x[R, C]` on these views causes. `C2` has the length of
-/// `C`, and all tiles are 32 long. A view is an offset, a shape and strides.
+/// `C`, and tiles are 32 long unless `setting` says otherwise. A view is an offset, a shape and strides.
 #[track_caller]
-fn compiled_for(dynamic: &str, views: &[(usize, [usize; 2], [usize; 2])]) -> Vec<Facts> {
+fn compiled_for(setting: (&str, &str), views: &[(usize, [usize; 2], [usize; 2])]) -> Vec<Facts> {
     let x = ParamInfo { name: "x".into(), dtype: DType::F16, axes: Some(vec![Dim(0), Dim(1)]), output: false };
     let (dims, equations) = (["R", "C", "C2"].map(String::from).into(), vec![(Dim(2), Expr::Len(Dim(1)))]);
     let signature = Signature { name: "kernel".into(), dims, params: vec![x], equations, assumptions: vec![] };
     let location = std::panic::Location::caller();
     let kernel = Kernel { signature, location, grid: vec![], values: vec![], body: Block::default() };
     let mut constraints = Constraints::new();
-    for (name, value) in [("workgroup.R", "32"), ("workgroup.C", "32"), ("workgroup.C2", "32"), ("dynamic", dynamic)] {
+    for (name, value) in [("workgroup.R", "32"), ("workgroup.C", "32"), ("workgroup.C2", "32"), setting] {
         constraints.set(name, value).unwrap();
     }
     let definition = Definition::new("kernel", Ok(kernel), move |_| constraints.clone());
@@ -56,7 +56,7 @@ fn dims(facts: Vec<Facts>) -> Vec<Vec<DimFacts>> {
 fn lengths_of_one_kind_share_their_code() {
     let shapes = [[64, 32], [96, 640], [70, 48], [3, 80], [70, 12], [1, 33]];
     assert_eq!(
-        dims(compiled_for("", &contiguous(&shapes))),
+        dims(compiled_for(("dynamic", ""), &contiguous(&shapes))),
         [
             [MultipleOf(32), MultipleOf(32), MultipleOf(32)],
             [MultipleOf(1), MultipleOf(16), MultipleOf(1)],
@@ -70,9 +70,17 @@ fn lengths_of_one_kind_share_their_code() {
 fn dynamic_dims_and_those_that_follow_them_show_only_alignment() {
     let shapes = [[64, 32], [1, 640], [70, 8], [3, 24], [64, 12], [5, 33]];
     assert_eq!(
-        dims(compiled_for("R,C", &contiguous(&shapes))),
+        dims(compiled_for(("dynamic", "R,C"), &contiguous(&shapes))),
         [[MultipleOf(1), MultipleOf(8), MultipleOf(1)], [MultipleOf(1), MultipleOf(1), MultipleOf(1)]]
     );
+}
+
+#[test]
+fn short_tiles_do_not_hide_that_rows_end_with_a_vector() {
+    for (tile, columns, multiple) in [("1", 120, 8), ("1", 12, 1), ("4", 40, 8), ("12", 120, 24), ("12", 36, 12)] {
+        let asked = dims(compiled_for(("workgroup.C", tile), &contiguous(&[[64, columns]])));
+        assert_eq!(asked[0][1], MultipleOf(multiple), "{columns} in tiles of {tile}");
+    }
 }
 
 #[test]
@@ -86,6 +94,6 @@ fn each_fact_of_a_tensor_is_observed() {
         (0, [0, 1], ParamFacts { mappable: false, ..usual }),
         (0, [1 << 26, 1], ParamFacts { small: false, ..usual }),
     ];
-    let asked = compiled_for("", &cases.map(|(offset, strides, _)| (offset, [32, 32], strides)));
+    let asked = compiled_for(("dynamic", ""), &cases.map(|(offset, strides, _)| (offset, [32, 32], strides)));
     assert_eq!(asked.iter().map(|facts| facts.params[0]).collect::<Vec<_>>(), cases.map(|case| case.2));
 }

@@ -112,20 +112,19 @@ pub(super) fn choose(
             let axes = param.axes.as_ref()?;
             (axes[facts.unit_axis? as usize].index() == i).then_some((param, facts.aligned && axes.len() > 1))
         });
+        let vectors = along.clone().filter(|row| row.1).map(|(param, _)| ALIGNMENT as u32 / param.dtype.bytes());
+        let for_rows = vectors.filter(|&n| length.is_none_or(|len| len.is_multiple_of(n))).max().unwrap_or(1);
         match (cut.size, length.filter(|_| !dynamic[i])) {
             (Some(size), _) => DimFacts::Exactly(size),
             (None, Some(1)) => DimFacts::Exactly(1),
-            (None, Some(length)) => {
-                let whole_tiles = length.is_multiple_of(cut.tile);
-                let vector = if along.count() > 0 { 1 << length.trailing_zeros().min(ALIGNMENT.ilog2()) } else { 1 };
-                DimFacts::MultipleOf(if whole_tiles { cut.tile } else { vector })
+            // A tile can be shorter than a vector: that of a dim which only a view indexes is 1.
+            (None, Some(length)) if length.is_multiple_of(cut.tile) => {
+                DimFacts::MultipleOf(cut.tile << for_rows.ilog2().saturating_sub(cut.tile.trailing_zeros()))
             }
-            (None, None) => {
-                let vectors = along.filter(|row| row.1).map(|(param, _)| ALIGNMENT as u32 / param.dtype.bytes());
-                DimFacts::MultipleOf(
-                    vectors.filter(|&n| length.is_none_or(|len| len.is_multiple_of(n))).max().unwrap_or(1),
-                )
+            (None, Some(length)) if along.count() > 0 => {
+                DimFacts::MultipleOf(1 << length.trailing_zeros().min(ALIGNMENT.ilog2()))
             }
+            (None, _) => DimFacts::MultipleOf(for_rows),
         }
     };
     Facts { dims: (0..lengths.len()).map(of_dim).collect(), params }
