@@ -4,7 +4,7 @@ use super::numbers::{cells, constraints, expect, poisoned, small, tensor};
 use crate::{Case, Outcome, cases, refused};
 use wave::prelude::*;
 
-dims!(M, N, K);
+dims!(M, N, K, PLANE, ROW, COLUMN);
 
 pub fn all() -> Vec<Case> {
     let mut all = cases![
@@ -16,6 +16,8 @@ pub fn all() -> Vec<Case> {
         a_dim_that_no_tile_has_is_seen_whole,
         a_tile_is_written_and_then_its_transpose,
         a_product_is_rounded_before_it_is_added_to,
+        a_product_is_stored_over_the_edges_of_a_tensor,
+        a_product_is_fed_over_the_edges_of_a_tensor,
     ];
     let refusals = cases![a_loop_reduces_the_tiled_dim_that_it_carries, splits_that_would_change_the_result];
     all.extend(refusals.into_iter().map(Case::compiled_only));
@@ -155,4 +157,84 @@ fn a_product_is_rounded_before_it_is_added_to(device: &Device) -> Outcome {
         expect("out", &out, vec![260.0; len])?;
     }
     Ok(())
+}
+
+/// Calls `check` with an axis, a floor, a number of rows, a move along that axis, and the corner that those give.
+/// With a floor of 0 the compiler knows that the corner is not negative, though its sum with an index may wrap.
+fn each_corner(mut check: impl FnMut(usize, i32, usize, i32, [i64; 3]) -> Outcome) -> Outcome {
+    for (axis, floor) in (0..3).flat_map(|axis| [(axis, i32::MIN), (axis, 0)]) {
+        for (rows, by) in [128, 72].into_iter().flat_map(|rows| MOVES.map(|by| (rows, by))) {
+            let mut corner = [0; 3];
+            corner[axis] = (by * STEPS[axis]).max(floor).into();
+            check(axis, floor, rows, by, corner)?;
+        }
+    }
+    Ok(())
+}
+
+const MOVES: [i32; 7] = [-9, -1, 0, 1, 9, i32::MAX / 8, i32::MIN / 8];
+/// Rows and columns move by 8, which keeps boxes aligned for Hopper's copy engine.
+const STEPS: [i32; 3] = [1, 8, 8];
+
+fn corner(axis: usize, floor: i32, by: Scalar<i32>) -> [Scalar<i32>; 3] {
+    std::array::from_fn(|own| if own == axis { maximum(by * STEPS[axis], floor) } else { Scalar::splat(0) })
+}
+
+/// The copy engine faults on a store that starts at a negative index.
+fn a_product_is_stored_over_the_edges_of_a_tensor(device: &Device) -> Outcome {
+    #[wave(workgroup(M = 64, N = 64), waves(M = 4), size(K = 16))]
+    fn kernel(
+        #[config] axis: usize,
+        #[config] floor: i32,
+        a: &Memory<(M, K), f16>,
+        b: &Memory<(N, K), f16>,
+        by: i32,
+        out: &mut Memory<(PLANE, ROW, COLUMN), f16>,
+    ) {
+        let [plane, row, column] = corner(axis, floor, by);
+        let product = mma(read(a), read(b), Register::<(M, N), f32>::zeros());
+        write(product.cast::<f16>(), out.view((M, N), (plane, index(M) + row, index(N) + column)));
+    }
+    let (a, b) = (small(128 * 16, 1), small(128 * 16, 2));
+    each_corner(|axis, floor, rows, by, corner| {
+        let inputs = (tensor(device, &[rows, 16], &a[..rows * 16])?, tensor(device, &[128, 16], &b)?);
+        let mut out = poisoned(device, &[2, 104, 120])?;
+        kernel(axis, floor).launch(device, (&inputs.0, &inputs.1, by, &mut out))?;
+        let value = |(row, column): (usize, usize)| {
+            let own = [row / 104, row % 104, column];
+            match std::array::from_fn(|axis| (own[axis] as i64 - corner[axis]) as usize) {
+                [0, m, n] if m < rows && n < 128 => (0..16).map(|k| a[m * 16 + k] * b[n * 16 + k]).sum(),
+                _ => f64::NAN,
+            }
+        };
+        expect(&format!("{rows} rows at {corner:?}"), &out, cells(2 * 104, 120).map(value))
+    })
+}
+
+fn a_product_is_fed_over_the_edges_of_a_tensor(device: &Device) -> Outcome {
+    #[wave(workgroup(M = 64, N = 64), waves(M = 4), tiling(K = 64))]
+    fn kernel(
+        #[config] axis: usize,
+        #[config] floor: i32,
+        a: &Memory<(M, K), f16>,
+        b: &Memory<(PLANE, ROW, COLUMN), f16>,
+        by: i32,
+        out: &mut Memory<(M, N), f32>,
+    ) {
+        let [plane, row, column] = corner(axis, floor, by);
+        let moved = b.view((K, N), (plane, index(K) + row, index(N) + column));
+        write(fold(reduction(K), Register::<(M, N), f32>::zeros(), |acc, _| mma(read(a), read(moved), acc)), out);
+    }
+    let (a, b) = (small(8 * 128, 1), small(2 * 104 * 120, 2));
+    each_corner(|axis, floor, rows, by, corner| {
+        let inputs = (tensor(device, &[8, rows], &a[..8 * rows])?, tensor(device, &[2, 104, 120], &b)?);
+        let mut out = poisoned(device, &[8, 128])?;
+        kernel(axis, floor).launch(device, (&inputs.0, &inputs.1, by, &mut out))?;
+        let moved = |own: [usize; 3]| match std::array::from_fn(|axis| (own[axis] as i64 + corner[axis]) as usize) {
+            [plane @ ..2, row @ ..104, column @ ..120] => b[(plane * 104 + row) * 120 + column],
+            _ => 0.0,
+        };
+        let value = |(m, n): (usize, usize)| (0..rows).map(|k| a[m * rows + k] * moved([0, k, n])).sum();
+        expect(&format!("{rows} rows at {corner:?}"), &out, cells(8, 128).map(value))
+    })
 }

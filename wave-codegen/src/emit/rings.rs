@@ -305,7 +305,14 @@ impl<'c, 'p> Emitter<'c, 'p> {
                         e.code.plus(start, origin.get(dim))
                     });
                     let moved: Vec<_> = moved.collect();
-                    let (from, place) = (e.shared_address(offset), e.box_operands(access, piece, 1, corner, &moved));
+                    let (from, mut place) =
+                        (e.shared_address(offset), e.box_operands(access, piece, 1, corner, &moved));
+                    // A store faults on a negative coordinate. Such a box is all outside the tensor, and so is one
+                    // past the greatest length. Along a row, that place must be aligned too.
+                    for (axis, coordinate) in place[1..].iter_mut().enumerate() {
+                        let step = if axis == 0 { TensorMap::STEP / piece.element_bytes } else { 1 };
+                        *coordinate = e.code.with("arith.minui", *coordinate, (1 << 31) - step);
+                    }
                     e.box_asm(
                         "cp.async.bulk.tensor.RANKd.global.shared::cta.bulk_group BOX, [$0];",
                         "r",

@@ -111,8 +111,13 @@ pub(super) fn store_in_bulk(program: &mut Program) -> Result<Vec<(usize, u32)>> 
         // The engine writes whole 16 bytes, even past the end of a row.
         let ends_whole = access.run * b.program.dtype(tile).bytes() == 16
             && can_end(b.program, access, guards, |guard| Some(b.definition(guard)?.0));
+        // Nor can it store a box that starts before the tensor and reaches into it, which takes a lower bound to stop.
+        let starts_inside = guards.iter().all(|guard| {
+            let bound = b.definition(*guard).map(|definition| definition.0);
+            b.program.shape(*guard).is_empty() || matches!(bound, Some(Kind::Below(by)) if matches!(by[..], [(_, 1)]))
+        });
         let Some(piece) = piece(b.program, access, tile)
-            .filter(|piece| alone && ends_whole && suits_engine(b.program, access, corner, piece))
+            .filter(|piece| alone && ends_whole && starts_inside && suits_engine(b.program, access, corner, piece))
         else {
             b.keep(op);
             return Ok(());

@@ -23,6 +23,8 @@ struct Transfer {
     size: usize,
     /// Whether the tensor's rows end within the box, and part of the way through 16 bytes.
     ends_ragged: bool,
+    /// Whether the box starts before the tensor does, along some axis.
+    starts_before: bool,
 }
 
 impl Transfer {
@@ -130,6 +132,10 @@ impl<'p> Cluster<'p, '_, '_, '_> {
                     let what = "stores past the end of a row, since the engine writes whole 16 bytes";
                     return Err(self.blame("an access out of bounds", op, what));
                 }
+                if transfer.starts_before && transfer.elements.iter().any(|(_, offset)| offset.is_some()) {
+                    let what = "stores a box that starts before its tensor, which the engine cannot do";
+                    return Err(self.blame("an access out of bounds", op, what));
+                }
                 let (footprint, done) = (Footprint::solid(transfer.bytes()), done.clone());
                 self.touch(rank, Touch { op, actor: self.running, writes: false, buffer, start, footprint, done })?;
                 let to = self.launch.bytes_mut(&program.tensors[access.tensor].pointer);
@@ -186,6 +192,7 @@ impl<'p> Cluster<'p, '_, '_, '_> {
         let addresses = (start as usize..).step_by(size).map(|address| address ^ (address >> 3 & flips));
         let (row, width) = (tensor.shape[map.axes[0].0 as usize] as i64, i64::from(map.axes[0].1));
         let ends_ragged = (column..column + width).contains(&row) && row * size as i64 % GLOBAL_ALIGNMENT != 0;
-        Ok(Transfer { elements: addresses.zip(offsets).collect(), size, ends_ragged })
+        let starts_before = map.axes.iter().any(|(axis, _)| first(*axis as usize) < 0);
+        Ok(Transfer { elements: addresses.zip(offsets).collect(), size, ends_ragged, starts_before })
     }
 }
