@@ -41,16 +41,22 @@ struct Case {
     on_streams: bool,
     /// Whether it is ignored unless `--ignored` asks for it.
     on_request: bool,
+    /// Checks what it writes to standard error, for which it gets a process of its own.
+    shows: Option<fn(&str) -> Outcome>,
 }
 
 impl Case {
     fn new(name: impl Into<String>, run: impl Fn(&Device) -> Outcome + Send + Sync + 'static) -> Self {
         let (name, run) = (name.into().replace(' ', ","), Arc::new(run));
-        Self { name, run, compiled_only: false, precompiled: false, on_streams: false, on_request: false }
+        Self { name, run, compiled_only: false, precompiled: false, on_streams: false, on_request: false, shows: None }
     }
 
     fn on_request(self) -> Self {
         Self { on_request: true, ..self }
+    }
+
+    fn showing(self, check: fn(&str) -> Outcome) -> Self {
+        Self { shows: Some(check), ..self }
     }
 
     fn compiled_only(self) -> Self {
@@ -82,6 +88,8 @@ impl Case {
                 "repacking",
                 "named_tiles",
                 "control",
+                "shifts",
+                "printing::steps",
                 "library",
                 "examples",
                 "regressions",
@@ -147,12 +155,16 @@ fn main() -> ExitCode {
     ];
     let (mut trials, cases) = (host::trials(), device::cases());
     trials.push(Trial::test("random::race_free_kernels_stay_parallel", random::race_free_kernels_stay_parallel));
+    trials.push(Trial::test("shifts::lags_where_it_may", device::lags_where_it_may));
     for (prefix, device) in devices {
         for case in cases.iter().filter(|case| case.suits(prefix)) {
             let (name, run, absent) = (format!("{prefix}::{}", case.name), case.run.clone(), device.is_none());
-            let (alone, device, on_streams) = (name.clone(), device.clone(), case.on_streams);
+            let (alone, device, on_streams, shows) = (name.clone(), device.clone(), case.on_streams, case.shows);
             let trial = Trial::test(name, move || {
                 let device = device.ok_or("the device is absent")?;
+                if let Some(check) = shows.filter(|_| !is_alone()) {
+                    return check(&error_output_of(&alone)?);
+                }
                 if on_streams && !is_alone() {
                     return in_new_process(&alone);
                 }
@@ -176,11 +188,15 @@ fn is_alone() -> bool {
 
 /// Runs one test in a process of its own.
 fn in_new_process(name: &str) -> Outcome {
+    error_output_of(name).map(|text| eprint!("{text}"))
+}
+
+/// Likewise, and gives what it wrote to standard error.
+fn error_output_of(name: &str) -> Outcome<String> {
     let output =
         Command::new(std::env::current_exe()?).args(["--include-ignored", "--exact", name]).env(ALONE, "1").output()?;
-    let said = String::from_utf8_lossy(&output.stdout);
-    eprint!("{}", String::from_utf8_lossy(&output.stderr));
+    let [said, errors] = [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
     let passed = output.status.success() && said.contains(" 1 passed");
-    ensure!(passed, "{}", said.split("failures:").nth(1).unwrap_or(&said).trim());
-    Ok(())
+    ensure!(passed, "{errors}{}", said.split("failures:").nth(1).unwrap_or(&said).trim());
+    Ok(errors.into())
 }

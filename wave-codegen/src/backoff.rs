@@ -4,7 +4,7 @@
 //! is compiled again with a little less. If nothing that the user left open helps, the error gets advice that has been
 //! tried.
 
-use crate::backend::Spills;
+use crate::backend::{RegisterCounts, Spills};
 use crate::passes::{self, Attempt, Scheduled};
 use crate::{Output, Request, finish};
 use wave_core::constraints::Settings;
@@ -19,6 +19,8 @@ const MOST_RETRIES: usize = 6;
 const MOST_HALVINGS: usize = 4;
 /// By how many registers the planner's estimate may be too high.
 const ESTIMATE_SLACK: u32 = 16;
+/// The most registers that giving up a head start frees.
+const HEAD_START_REGISTERS: u32 = 20;
 /// The side of the smaller matrix instruction, below which no tile is halved.
 const SHORTEST_TILE: u32 = 16;
 /// The side of the larger. A tile this short is halved last.
@@ -32,6 +34,7 @@ pub(crate) struct Choices {
     unmask: bool,
     frugal: bool,
     interleave: bool,
+    head_start: bool,
 }
 
 impl Choices {
@@ -42,12 +45,14 @@ impl Choices {
             unmask: true,
             frugal: false,
             interleave: true,
+            head_start: true,
         }
     }
 
     pub fn over<'a>(&'a self, request: &Request<'a>) -> Attempt<'a> {
         let request = Request { settings: &self.settings, tiling: &self.tiling, ..*request };
-        Attempt { request, unmask: self.unmask, frugal: self.frugal, interleave: self.interleave }
+        let Self { unmask, frugal, interleave, head_start, .. } = *self;
+        Attempt { request, unmask, frugal, interleave, head_start }
     }
 
     /// These choices with half the tile along `dim`, if that tile is the compiler's to choose.
@@ -164,7 +169,9 @@ pub(crate) fn compile(request: &Request) -> Result<(Choices, Scheduled, Output)>
     let mut latest = None;
     for _ in 0..MOST_RETRIES {
         latest = match retry(latest.as_ref().unwrap_or(&first))? {
-            Some(next) if Spills::of(&next.2.variant.code, request.target) == Spills::None => return Ok(next),
+            Some(next) if Spills::of(&RegisterCounts::of(&next.2.variant.code, request.target)) == Spills::None => {
+                return Ok(next);
+            }
             None => break,
             spilling => spilling,
         };
@@ -177,8 +184,13 @@ fn lighter(choices: &Choices, request: &Request, scheduled: &Scheduled, output: 
     let target = request.target.description();
     let mut dispatches = output.variant.dispatches.iter();
     let one_on_each_simd = dispatches.all(|dispatch| dispatch.threads <= target.simds * target.wave_size);
-    match Spills::of(&output.variant.code, request.target) {
+    let counts = RegisterCounts::of(&output.variant.code, request.target);
+    let most_spills = counts.iter().map(|it| it.vector_spills).max().unwrap_or(0);
+    match Spills::of(&counts) {
         Spills::None => None,
+        _ if scheduled.programs.iter().any(|program| program.has_head_start) && most_spills <= HEAD_START_REGISTERS => {
+            Some(Choices { head_start: false, ..choices.clone() })
+        }
         _ if scheduled.programs.iter().any(|program| program.is_interleaved) => {
             Some(Choices { interleave: false, ..choices.clone() })
         }
@@ -193,9 +205,14 @@ fn lighter(choices: &Choices, request: &Request, scheduled: &Scheduled, output: 
             choices.halvings(Role::Workgroup, request).next().map(|(_, smaller)| Choices { interleave, ..smaller })
         }
         // Scalar ones hold a mask for each element of a step, in each copy of a loop.
-        Spills::Scalar => match choices.halvings(Role::Loop, request).next()? {
-            (tile, _) if tile <= SHORT_TILE && choices.unmask => Some(Choices { unmask: false, ..choices.clone() }),
-            (_, smaller) => Some(smaller),
+        Spills::Scalar => match choices.halvings(Role::Loop, request).next() {
+            Some((tile, smaller)) if tile > SHORT_TILE || !choices.unmask => Some(smaller),
+            _ if choices.unmask => Some(Choices { unmask: false, ..choices.clone() }),
+            // Loading a step ahead takes a second set of masks.
+            _ if choices.settings.stages.is_none() => {
+                Some(Choices { settings: Settings { stages: Some(1), ..choices.settings.clone() }, ..choices.clone() })
+            }
+            _ => None,
         },
     }
 }

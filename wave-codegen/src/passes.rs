@@ -15,6 +15,8 @@ pub(crate) struct Attempt<'a> {
     pub frugal: bool,
     /// Whether AMD's loops may be interleaved, which takes more registers than waves that take turns.
     pub interleave: bool,
+    /// Whether such a loop may read a step's first fragments in the step before, and carry them.
+    pub head_start: bool,
 }
 
 /// A kernel after every pass.
@@ -81,6 +83,7 @@ fn run_on(program: &mut Program, attempt: &Attempt) -> Result<Vec<(&'static str,
         program::verify(program, name)
     };
     program.is_interleaved = attempt.allows_interleaving() && program.body.any(|op| matches!(op.kind, Kind::Mma(_)));
+    program.has_head_start = program.is_interleaved && attempt.head_start;
     check("tile", program)?;
     for (name, pass) in PASSES {
         pass(program, attempt)?;

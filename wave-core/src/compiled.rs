@@ -6,6 +6,7 @@
 
 use crate::facts::Facts;
 use crate::ir::{Expr, Param, Signature};
+use crate::print::Log;
 use crate::{DType, Target};
 use serde::{Deserialize, Serialize};
 
@@ -46,6 +47,9 @@ pub struct Dispatch {
     /// Whether the code loops over its work, so that the launcher starts no more workgroups than the device runs
     /// at once.
     pub persistent: bool,
+    /// Whether the code waits for the stream's earlier work before it touches memory, so that it may start sooner.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub starts_early: bool,
     /// The workgroups in a cluster. The code declares this too.
     pub cluster: u32,
     /// The threads in a workgroup.
@@ -54,6 +58,9 @@ pub struct Dispatch {
     pub shared_bytes: u32,
     /// The entry point's arguments, in order, each at its natural alignment.
     pub args: Vec<Arg>,
+    /// Where it leaves what it prints.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub log: Option<Log>,
 }
 
 /// One argument of an entry point.

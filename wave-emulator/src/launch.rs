@@ -90,6 +90,11 @@ impl<'a> Buffer<'a> {
     pub fn at(self, address: u64) -> Self {
         Self { address: Some(address), ..self }
     }
+
+    /// The bytes of a buffer that is writable.
+    pub fn bytes_mut(&mut self) -> Option<&mut [u8]> {
+        if let Bytes::Writable(bytes) = &mut self.bytes { Some(bytes) } else { None }
+    }
 }
 
 /// How to run a kernel.

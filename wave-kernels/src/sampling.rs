@@ -11,10 +11,10 @@ dims! {
     pub K,
 }
 
-// `sample` sees a row as a matrix of `Depth × Lane`, and `Down` is `Depth` along one lane.
-dims!(Lane = LANES, Depth, Down);
-const LANES: i32 = 4096;
-type Folded<T> = Register<(Depth, Lane), T>;
+// `sample` sees a row as a matrix of `DEPTH × LANE`, and `DOWN` is `DEPTH` along one lane.
+dims!(LANE = LANES, DEPTH, DOWN);
+const LANES: i32 = 8192;
+type Folded<T> = Register<(DEPTH, LANE), T>;
 
 /// The `K` greatest elements of each row in falling order, and their indices. Of equals the first comes first, and a NaN
 /// counts as −∞.
@@ -33,7 +33,7 @@ pub fn top_k<T: Number>(x: &Memory<(R, C), T>, values: &mut Memory<(R, K), T>, i
 ///
 /// Nothing is sorted. A token is drawn from all, and one pass sums the weights of those that are likelier. If these already
 /// fill the top, the token was outside it, and the next is drawn from among them.
-#[wave(tiling(Depth = 4, Down = 64), waves(Lane = 16))]
+#[wave(tiling(DEPTH = 1, DOWN = 64), waves(LANE = 16), sm_90a(tiling(DEPTH = 2)))]
 pub fn sample<T: Float>(
     logits: &Memory<(R, C), T>,
     temperature: f32,
@@ -46,29 +46,33 @@ pub fn sample<T: Float>(
     assume(top_p.gt(0.0) & top_p.le(1.0));
     assume(top_k.ge(0) & top_k.le(len(C)));
     assume(len(C).gt(0) | len(R).eq(0));
-    set_len(Depth, len(C).div_ceil(len(Lane)));
-    set_len(Down, len(Depth));
+    set_len(DEPTH, len(C).div_ceil(len(LANE)));
+    set_len(DOWN, len(DEPTH));
 
     let row = Row::new(logits, temperature);
     let most = select(temperature.eq(0.0), 1, select(top_k.eq(0), i32::MAX, top_k));
     let (mut weights, _) = row.likelier(Scalar::splat(f32::NEG_INFINITY), Scalar::zeros());
-    let (mut budget, mut goes_on) = (sum(weights, Lane) * top_p, row.top.gt(f32::NEG_INFINITY));
+    let (mut budget, mut goes_on) = (sum(weights, LANE) * top_p, row.top.gt(f32::NEG_INFINITY));
     if goes_on & top_p.lt(1.0) & most.lt(len(C)) {
         budget = row.weight_of_top(most) * top_p;
     }
-    let (mut token, mut logit, mut round) = (Scalar::zeros(), Scalar::splat(f32::NEG_INFINITY), Scalar::<u64>::zeros());
+    let (mut token, mut logit) = (Scalar::zeros(), Scalar::splat(f32::NEG_INFINITY));
+    let (mut key, zero) = ([seed.cast::<u32>(), (seed >> 32).cast()], Scalar::zeros());
     while goes_on {
-        let uniform = |draw: u64| Philox::new(seed).offset(round * 2 + draw).uniform((R,)).scalar();
-        let lane = draw(weights, Lane, uniform(0));
-        let places = index(Down) * len(Lane) + lane;
-        let down = row.at((Down,), places);
-        token = draw(select(precedes(down, places, logit, token), row.weight(down), 0.0), Down, uniform(1)) * len(Lane)
-            + lane;
-        (logit, round, goes_on) = (row.at((), token), round + 1, top_p.lt(1.0) | most.lt(len(C)));
+        // Two words decide this round's draw, and the other two are the next round's key.
+        let [first, second, low, high] = Philox::rounds([zero, zero, zero, index(R).scalar().cast()], key);
+        let [lane_share, share] = [first, second].map(|word| ((word >> 9).cast::<f32>() + 0.5) * 2f64.powi(-23));
+        let lane = Draw::new(lane_share * sum(weights, LANE)).among(weights, LANE).index();
+        let places = index(DOWN) * len(LANE) + lane;
+        let down = row.at((DOWN,), places);
+        let down = select(precedes(down, places, logit, token), row.weight(down), 0.0);
+        let start = Draw::new(share * sum(down, DOWN));
+        token = fold(reduction(DOWN), start, |draw, _| draw.among(down, DOWN)).index() * len(LANE) + lane;
+        (logit, key, goes_on) = (row.at((), token), [low, high], top_p.lt(1.0) | most.lt(len(C)));
         if goes_on {
             let count;
             (weights, count) = row.likelier(logit, token);
-            goes_on = count.gt(0) & (count.ge(most) | top_p.lt(1.0) & sum(weights, Lane).ge(budget));
+            goes_on = count.gt(0) & (count.ge(most) | top_p.lt(1.0) & sum(weights, LANE).ge(budget));
         }
     }
     write(token, tokens);
@@ -87,19 +91,21 @@ impl<T: Float> Row<T> {
         let logits = logits.view((C,), (index(R).scalar(), C));
         let scale = minimum(maximum(std::f64::consts::LOG2_E / abs(temperature), f32::MIN_POSITIVE), f32::MAX);
         let row = Self { logits, top: Scalar::zeros(), scale };
-        Self { top: max(max(row.all().0, Depth), Lane), ..row }
+        Self { top: max(max(row.all().0, DEPTH), LANE), ..row }
     }
 
     /// The logits at `places`, with no NaN and no +∞, and −∞ past the end.
     fn at<S: Shape>(&self, shape: S, places: Register<S, i32>) -> Register<S, f32> {
-        let logits = read(self.logits.view(shape, (places,))).cast::<f32>();
-        select(places.lt(len(C)), minimum(maximum(logits, f32::NEG_INFINITY), f32::MAX), f32::NEG_INFINITY)
+        let logits = read(self.logits.view(shape, (places,)).fill(f32::NEG_INFINITY)).cast::<f32>();
+        let logits = minimum(maximum(logits, f32::NEG_INFINITY), f32::MAX);
+        // In fp8 the fill is finite.
+        if T::DTYPE.is_fp8() { select(places.lt(len(C)), logits, f32::NEG_INFINITY) } else { logits }
     }
 
     /// Every logit, and its index.
     fn all(&self) -> (Folded<f32>, Folded<i32>) {
-        let places = index(Lane).broadcast((Depth, Lane)) + index(Depth) * LANES;
-        (self.at((Depth, Lane), places), places)
+        let places = index(LANE).broadcast((DEPTH, LANE)) + index(DEPTH) * LANES;
+        (self.at((DEPTH, LANE), places), places)
     }
 
     fn weight<S: Shape>(&self, logits: Register<S, f32>) -> Register<S, f32> {
@@ -108,15 +114,15 @@ impl<T: Float> Row<T> {
 
     /// Of the tokens that come before this one: the weight in each lane, and their number.
     #[wave(helper)]
-    fn likelier(&self, logit: Scalar<f32>, token: Scalar<i32>) -> (Register<(Lane,), f32>, Scalar<i32>) {
-        let (mut weights, mut counts) = (Register::<(Lane,), f32>::zeros(), Register::<(Lane,), i32>::zeros());
-        for _ in reduction(Depth) {
+    fn likelier(&self, logit: Scalar<f32>, token: Scalar<i32>) -> (Register<(LANE,), f32>, Scalar<i32>) {
+        let (mut weights, mut counts) = (Register::<(LANE,), f32>::zeros(), Register::<(LANE,), i32>::zeros());
+        for _ in reduction(DEPTH) {
             let (logits, places) = self.all();
             let counts_in = precedes(logits, places, logit, token);
-            weights += sum(select(counts_in, self.weight(logits), 0.0), Depth);
-            counts += sum(counts_in.cast::<i32>(), Depth);
+            weights += sum(select(counts_in, self.weight(logits), 0.0), DEPTH);
+            counts += sum(counts_in.cast::<i32>(), DEPTH);
         }
-        (weights, sum(counts, Lane))
+        (weights, sum(counts, LANE))
     }
 
     /// The weight of the `count` likeliest tokens. It bisects the floats for a logit that no more than so many lie above.
@@ -130,7 +136,7 @@ impl<T: Float> Row<T> {
             let middle = (low >> 1) + (high >> 1) + (low & high & 1);
             let (weights, above) = self.likelier(ordered(middle).bitcast(), Scalar::zeros());
             if above.le(count) {
-                (high, weight, found) = (middle, sum(weights, Lane), above);
+                (high, weight, found) = (middle, sum(weights, LANE), above);
             } else {
                 low = middle + 1;
             }
@@ -151,12 +157,36 @@ fn precedes<S: Shape>(
     logit: Scalar<f32>,
     token: Scalar<i32>,
 ) -> Register<S, bool> {
-    logits.gt(logit) | logits.eq(logit) & places.lt(token)
+    // The float just under `logit`, where both zeros count as one.
+    let under = ordered(ordered(select(logit.eq(0.0), -0.0, logit).bitcast()) - 1).bitcast::<f32>();
+    logits.gt(select(places.lt(token), under.broadcast(places.shape()), logit.broadcast(places.shape())))
 }
 
-/// An index along `dim`, each with the chance that its weight gives. Rounding never picks one with no weight.
-fn draw<D: Dim>(weights: Register<(D,), f32>, dim: D, uniform: Scalar<f32>) -> Scalar<i32> {
-    let (has_weight, is_past) = (weights.gt(0.0), cumsum(weights, dim).gt(uniform * sum(weights, dim)));
-    let first = min(select(has_weight & is_past, index(dim), i32::MAX), dim);
-    minimum(first, max(select(has_weight, index(dim), 0), dim))
+/// The search for the first element at which a running sum of weights passes a target. Rounding never picks one with no weight.
+#[derive(Clone, Copy, State)]
+struct Draw {
+    /// What is left of the target.
+    rest: Scalar<f32>,
+    first_past: Scalar<i32>,
+    last_with_weight: Scalar<i32>,
+}
+
+impl Draw {
+    fn new(target: Scalar<f32>) -> Self {
+        Self { rest: target, first_past: Scalar::splat(i32::MAX), last_with_weight: Scalar::zeros() }
+    }
+
+    /// Goes on through one more tile.
+    fn among<D: Dim>(self, weights: Register<(D,), f32>, dim: D) -> Self {
+        let (has_weight, is_past) = (weights.gt(0.0), cumsum(weights, dim).gt(self.rest));
+        Self {
+            rest: self.rest - sum(weights, dim),
+            first_past: minimum(self.first_past, min(select(has_weight & is_past, index(dim), i32::MAX), dim)),
+            last_with_weight: max_from(self.last_with_weight, select(has_weight, index(dim), 0), dim),
+        }
+    }
+
+    fn index(self) -> Scalar<i32> {
+        minimum(self.first_past, self.last_with_weight)
+    }
 }

@@ -22,7 +22,7 @@ fn request(constant: f64) -> Specialised {
     let op = Op { kind: OpKind::Const(Literal::from_f64(DType::F64, constant)), results: vec![Value(0)], location };
     let body = Block { ops: vec![op], ..Block::default() };
     Specialised {
-        kernel: Arc::new(Kernel { signature, location, grid: vec![], values: vec![], names: vec![], body }),
+        kernel: Arc::new(Kernel { body, ..Kernel::empty(signature, location) }),
         settings: Default::default(),
         tiling: Tiling::default(),
         facts: Facts { dims: vec![], params: vec![] },

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use wave_core::compiled::Variant;
 use wave_core::facts::DimFacts::{self, Exactly, MultipleOf};
 use wave_core::facts::{Facts, ParamFacts};
-use wave_core::ir::{Block, Dim, Expr, Kernel, ParamInfo, Signature};
+use wave_core::ir::{Dim, Expr, Kernel, ParamInfo, Signature};
 use wave_core::{Constraints, DType, Definition, Result};
 use wave_runtime::{AnyTensor, Device, Emulation, Launcher, Simulator, Specialised};
 
@@ -32,7 +32,7 @@ fn compiled_for(setting: (&str, &str), views: &[(usize, [usize; 2], [usize; 2])]
     let (dims, equations) = (["R", "C", "C2"].map(String::from).into(), vec![(Dim(2), Expr::Len(Dim(1)))]);
     let signature = Signature { name: "kernel".into(), dims, params: vec![x], equations, assumptions: vec![] };
     let location = std::panic::Location::caller();
-    let kernel = Kernel { signature, location, grid: vec![], values: vec![], names: vec![], body: Block::default() };
+    let kernel = Kernel::empty(signature, location);
     let mut constraints = Constraints::new();
     for (name, value) in [("workgroup.R", "32"), ("workgroup.C", "32"), ("workgroup.C2", "32"), setting] {
         constraints.set(name, value).unwrap();

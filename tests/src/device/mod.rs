@@ -24,11 +24,13 @@ mod operations;
 mod philox;
 mod pipelines;
 mod placement;
+mod printing;
 mod products;
 mod reductions;
 mod regressions;
 mod repacking;
 mod sampling;
+mod shifts;
 mod sorting;
 mod streams;
 mod sweeps;
@@ -41,6 +43,7 @@ mod while_loops;
 
 pub use library::Check;
 pub use placement::{Placed, Placement};
+pub use shifts::lags_where_it_may;
 
 use crate::Case;
 use examples::Size;
@@ -60,6 +63,8 @@ pub fn cases() -> Vec<Case> {
         ("reductions", reductions::all()),
         ("sweeps", sweeps::all()),
         ("while_loops", while_loops::all()),
+        ("printing", printing::all()),
+        ("shifts", shifts::all()),
         ("sorting", sorting::all()),
         ("sampling", sampling::all()),
         ("named_tiles", named_tiles::all()),

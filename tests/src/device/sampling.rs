@@ -21,7 +21,7 @@ type Settings = (f32, i32, f32);
 
 /// The tokens that are likely at all, with their logits. Some share a lane, and some are equal.
 const LIKELY: [(usize, f64); 8] =
-    [(7, 0.5), (4103, 1.0), (0, 0.0), (4095, 0.25), (4096, 0.5), (4199, 0.5), (300, -0.5), (2000, 0.0)];
+    [(7, 0.5), (8199, 1.0), (0, 0.0), (8191, 0.25), (8192, 0.5), (8299, 0.5), (300, -0.5), (2000, 0.0)];
 
 /// Each token's chance.
 fn chances(logits: &[f64], (temperature, top_k, top_p): Settings) -> Vec<f64> {
@@ -41,7 +41,7 @@ fn chances(logits: &[f64], (temperature, top_k, top_p): Settings) -> Vec<f64> {
 }
 
 fn follows_its_distribution(device: &Device, settings: Settings) -> Outcome {
-    let (rows, columns) = if device.is_gpu() { (100_000, 151_936) } else { (100, 4200) };
+    let (rows, columns) = if device.is_gpu() { (100_000, 151_936) } else { (100, 8300) };
     let mut logits = vec![-60.0; columns];
     LIKELY.iter().for_each(|(token, logit)| logits[*token] = *logit);
     let (input, mut tokens) = (tensor::<bf16>(device, &[1, columns], &logits)?, poisoned(device, &[rows])?);
@@ -65,13 +65,19 @@ fn follows_its_distribution(device: &Device, settings: Settings) -> Outcome {
 
 fn awkward_rows(device: &Device) -> Outcome {
     let (nan, infinity) = (f64::NAN, f64::INFINITY);
-    let rows = [[-infinity; 3], [nan; 3], [nan, -infinity, -3e38], [0.0, infinity, 5.0], [-99.0, 7.0, 7.0]];
-    let (logits, kernel) = (tensor::<f32>(device, &[5, 3], &rows.concat())?, wave_kernels::sample());
+    let rows =
+        [[-infinity; 3], [nan; 3], [nan, -infinity, -3e38], [0.0, infinity, 5.0], [-99.0, 7.0, 7.0], [-0.0, 0.0, 0.0]];
+    let (logits, kernel) = (tensor::<f32>(device, &[6, 3], &rows.concat())?, wave_kernels::sample());
     for (temperature, top_k, top_p) in [(0.0, 0, 1.0), (1.0, 1, 1.0), (1e-40, 2, 0.5), (1.0, 0, 1e-30)] {
-        let mut tokens = poisoned(device, &[5])?;
+        let mut tokens = poisoned(device, &[6])?;
         kernel.launch(device, (&logits, temperature, top_k, top_p, 1, &mut tokens))?;
-        expect("tokens", &tokens, [0.0, 0.0, 2.0, 1.0, 1.0])?;
+        expect("tokens", &tokens, [0.0, 0.0, 2.0, 1.0, 1.0, 0.0])?;
     }
+    // The least fp8 is finite, and what lies past a row's end must still have no weight.
+    let (least, mut tokens) = (tensor::<f8E4M3>(device, &[6, 3], &[-448.0; 18])?, poisoned(device, &[6])?);
+    wave_kernels::sample().launch(device, (&least, 1.0, 0, 1.0, 1, &mut tokens))?;
+    let tokens = tokens.to_vec()?;
+    ensure!(tokens.iter().all(|token| (0..3).contains(token)), "it drew {tokens:?} of 3 tokens");
     Ok(())
 }
 

@@ -8,7 +8,7 @@ use wave::prelude::*;
 dims!(R, C);
 
 pub fn all() -> Vec<Case> {
-    let others = cases![scans_keep_their_order, chains_of_held_tiles, too_long_to_sort];
+    let others = cases![scans_keep_their_order, chains_of_held_tiles, chains_are_moved, too_long_to_sort];
     [for_types!(sorts: f32 bf16 i64), for_types!(greatest: f32 f16 i32)].into_iter().flatten().chain(others).collect()
 }
 
@@ -98,6 +98,25 @@ fn chains_of_held_tiles(device: &Device) -> Outcome {
     ensure!(smooth().ir()?.lines().count() < 400, "the IR is long");
     (0..20).for_each(|_| (1..100).rev().for_each(|i| x[i] += x[i - 1]));
     expect("out", &out, x)
+}
+
+/// A short row is moved, so its code grows linearly. A long one cannot be, and is computed again.
+fn chains_are_moved(device: &Device) -> Outcome {
+    #[wave]
+    fn smooth(#[config] links: u32, x: &Memory<(C,), i32>, out: &mut Memory<(C,), i32>) {
+        write((0..links).fold(read(x), |x, _| x + x.gather((C,), (index(C) - 1,))), out);
+    }
+    for (links, length) in [(8, 100), (20, 100), (5, 70_000)] {
+        let (mut x, mut out) = (small(length, 3), poisoned(device, &[length])?);
+        smooth(links).launch(device, (&tensor(device, &[length], &x)?, &mut out))?;
+        (0..links).for_each(|_| (1..length).rev().for_each(|i| x[i] += x[i - 1]));
+        expect("out", &out, x)?;
+    }
+    let size =
+        |links| smooth(links).with(Constraints::new().size(C, 100)).compile(Target::Sm80).map(|it| it.code().len());
+    let (eight, sixteen) = (size(8)?, size(16)?);
+    ensure!(sixteen < 2 * eight, "8 links take {eight} bytes, and 16 take {sixteen}");
+    Ok(())
 }
 
 fn too_long_to_sort(device: &Device) -> Outcome {

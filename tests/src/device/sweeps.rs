@@ -12,6 +12,9 @@ pub fn all() -> Vec<Case> {
     for words in ["tiling.R=4", "workgroup.R=4", "tiling.R=2 split.R=5", "tiling.R=4 tiling.C=32 split.R=3"] {
         all.push(Case::new(format!("writes_and_reduces::{words}"), move |device| writes_and_reduces(device, words)));
     }
+    for words in ["tiling.C=32 split.C=1", "tiling.C=32 split.C=3", "tiling.C=64 split.C=8 dynamic=C"] {
+        all.push(Case::new(format!("exponentials::{words}"), move |device| exponentials(device, words)));
+    }
     all
 }
 
@@ -147,4 +150,53 @@ fn carried_columns_stay_whole(device: &Device) -> Outcome {
     lower().launch(device, (&tensor(device, &[300, 70], &x)?, &mut out))?;
     // Every column has a 3.
     expect("out", &out, column_sums(&x, 70).map(|sum| sum - 900.0))
+}
+
+/// Sums of exponentials share the pass of their maximum, and still give what the formula does at ∞ and NaN.
+fn exponentials(device: &Device, words: &str) -> Outcome {
+    #[wave]
+    fn sums(x: &Memory<(R, C), f32>, plain: &mut Memory<(R,), f32>, guarded: &mut Memory<(R, C), f32>) {
+        let x = read(x);
+        let top = max(x, C);
+        write(sum(exp(x - top), C), plain);
+        let weights = exp2((x - select(top.eq(f32::NEG_INFINITY), 0.0, top)) * 0.5);
+        write(weights + sum(weights, C), guarded);
+    }
+    const COLUMNS: usize = 300;
+    let inf = f64::INFINITY;
+    let rows: [&dyn Fn(f64) -> f64; 9] = [
+        &|c| c / 4.0,
+        &|c| -c,
+        &|c| (c * 37.0) % 11.0 - 1e4,
+        &|c| if c < 200.0 { -inf } else { c % 3.0 },
+        &|c| if c == 150.0 { 3e38 } else { -3e38 },
+        &|_| f32::MIN.into(),
+        &|_| -inf,
+        &|c| if c == 100.0 { inf } else { c },
+        &|c| if c == 100.0 { f64::NAN } else { c },
+    ];
+    let x: Vec<f64> = cells(9, COLUMNS).map(|(r, c)| (rows[r](c as f64) as f32).into()).collect();
+    let (mut plain, mut guarded) = (poisoned::<f32>(device, &[9])?, poisoned::<f32>(device, &[9, COLUMNS])?);
+    sums().with(constraints(words)?).launch(device, (&tensor(device, &[9, COLUMNS], &x)?, &mut plain, &mut guarded))?;
+
+    let (plain, guarded) = (plain.to_vec()?, guarded.to_vec()?);
+    let is_close = |found: f32, exact: f64| {
+        (f64::from(found) / exact - 1.0).abs() < 2e-6
+            || f64::from(found).total_cmp(&exact).is_eq()
+            || found.is_nan() && exact.is_nan()
+    };
+    for (r, row) in x.chunks(COLUMNS).enumerate() {
+        let top = row.iter().copied().fold(-inf, f64::max);
+        let exact = row.iter().map(|x| (x - top).exp()).sum();
+        ensure!(is_close(plain[r], exact), "plain[{r}] is {} for {exact}", plain[r]);
+        let weights: Vec<_> = row.iter().map(|x| ((x - if top == -inf { 0.0 } else { top }) * 0.5).exp2()).collect();
+        let total: f64 = weights.iter().sum();
+        for (c, (found, weight)) in guarded[r * COLUMNS..].iter().zip(weights).enumerate() {
+            ensure!(is_close(*found, weight + total), "guarded[{r}, {c}] is {found} for {}", weight + total);
+        }
+    }
+    let mut empty = poisoned(device, &[9, 0])?;
+    let (nothing, mut plain) = (tensor(device, &[9, 0], &[])?, poisoned(device, &[9])?);
+    sums().with(constraints(words)?).launch(device, (&nothing, &mut plain, &mut empty))?;
+    expect("sums of nothing", &plain, [0.0; 9])
 }

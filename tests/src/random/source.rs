@@ -161,7 +161,10 @@ impl Printer<'_> {
                 let mut dims: Vec<_> = op.kind.operands().iter().flat_map(|x| kernel.ty(*x).dims.clone()).collect();
                 dims.sort();
                 dims.dedup();
-                let (view, value) = (self.view(access, &dims), self.name(*value));
+                let (mut view, value) = (self.view(access, &dims), self.name(*value));
+                if atomic.order != Default::default() {
+                    view += &format!(".ordered(MemoryOrder::{:?})", atomic.order);
+                }
                 let call = match (atomic.expected, op.fetches() && mode.function().is_some()) {
                     (Some(expected), _) => format!("atomic_compare_exchange({}, {value}, {view})", self.name(expected)),
                     (_, true) => format!("{}({value}, {view})", mode.name().replace('_', "_fetch_")),

@@ -21,8 +21,7 @@ pub(crate) struct RegisterCounts {
 }
 
 impl Spills {
-    pub fn of(code: &[u8], target: Target) -> Self {
-        let counts = RegisterCounts::of(code, target);
+    pub fn of(counts: &[RegisterCounts]) -> Self {
         match (counts.iter().any(|it| it.vector_spills > 0), counts.iter().any(|it| it.scalar_spills > 0)) {
             (true, _) => Self::Vector,
             (_, true) => Self::Scalar,

@@ -50,6 +50,31 @@ impl<'c> Emitter<'c, '_> {
         Some(halves.collect::<Option<Vec<_>>>()?.concat())
     }
 
+    /// OCP's fp8 as `f16`, on a target with no instruction for that. E5M2 is the high byte of an `f16`.
+    pub(super) fn decode_fp8(&mut self, items: &[Element<'c>], from: DType) -> Vec<Element<'c>> {
+        let (code, mut words) = (&mut self.code, Vec::new());
+        for pair in items.chunks(2) {
+            let mut bits = code.high_bytes([pair[0], pair[pair.len() - 1]], self.program.target.target.is_amd());
+            if from == DType::F8E4M3 {
+                // With the fields one bit lower, the value is too small by 2⁸, subnormals included.
+                let (halves, one) = (code.bitcast(bits, &vector(2, "i16")), code.int(0x0001_0001));
+                let one = code.bitcast(one, &vector(2, "i16"));
+                let lowered = code.same("arith.shrsi", &[halves, one]);
+                let lowered = code.bitcast(lowered, "i32");
+                let small = code.with("arith.andi", lowered, 0xbf80_bf80u32 as i32);
+                // Only a NaN, whose fields are all ones, carries into the exponent's top bit.
+                let carried = code.plus(small, 0x0080_0080);
+                let top = code.with("arith.andi", carried, 0x4000_4000);
+                let factors = [code.same("arith.ori", &[small, top]), code.int(0x5c00_5c00)];
+                let [small, scale] = factors.map(|word| code.bitcast(word, &vector(2, "f16")));
+                let scaled = code.pure("arith.mulf", &[small, scale], &vector(2, "f16"), &[]);
+                bits = code.bitcast(scaled, "i32");
+            }
+            words.push(bits);
+        }
+        code.unpack(&words, DType::F16)[..items.len()].to_vec()
+    }
+
     /// The value of type `dtype` that `value` was cast from.
     fn widened_from(&self, value: Value, dtype: DType) -> Option<Value> {
         let cast = self.definitions.get(&value).filter(|op| op.kind == Kind::Map(MapOp::Cast))?;

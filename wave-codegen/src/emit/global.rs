@@ -103,7 +103,9 @@ impl<'c> Emitter<'c, '_> {
         let (ty, alignment) =
             (memory_type(tensor.dtype, length), format!("{} : i64", length as u32 * tensor.dtype.bytes()));
         let mut attributes = vec![("alignment", alignment.as_str())];
-        attributes.extend((!tensor.written).then_some(("invariant", "unit")));
+        // A load that is said to be invariant might be moved above the wait for the dispatch that writes the tensor.
+        let is_invariant = !tensor.written && !self.program.target.early_starts;
+        attributes.extend(is_invariant.then_some(("invariant", "unit")));
         let mut tile = vec![None; registers.count()];
         for (mask, group) in Self::by_mask(&runs) {
             // A scalar is better left to the scalar unit.

@@ -25,6 +25,14 @@ fn tied(count: usize, class: &str) -> [Vec<String>; 2] {
 }
 
 impl<'c, 'p> Emitter<'c, 'p> {
+    /// Comes before any access to a tensor, so that the dispatch can start while the one before it ends. Letting the next
+    /// one start sooner still, by `launch_dependents`, is no faster on an H100.
+    pub(super) fn await_earlier_dispatches(&mut self) {
+        if self.program.target.early_starts {
+            self.code.asm("griddepcontrol.wait;", "", &[], 0, "");
+        }
+    }
+
     /// `values` again, so that what computes or uses them cannot move past this point.
     fn pin(&mut self, values: &[V<'c>], ty: &str) -> Vec<V<'c>> {
         let constraints = tied(values.len(), class(ty)).concat().join(",");
@@ -39,10 +47,12 @@ impl<'c, 'p> Emitter<'c, 'p> {
         let corner: Vec<_> = tile.layout.order().into_iter().map(|dim| self.corner(&group, dim)).collect();
         let offset = self.shared_offset(tile.layout, &corner);
         let offset = self.code.add(offset, tile.offset);
-        let address = self.shared_address(offset);
         // In a cluster an address also says whose memory it is, above the bits that a descriptor has.
-        let address = self.code.with("arith.andi", address, 0x3ffff);
-        let start = self.code.with("arith.shrui", address, 4);
+        let zero = self.code.int(0);
+        let base = self.shared_address(zero);
+        let base = self.code.with("arith.andi", base, 0x3ffff);
+        let [base, offset] = [base, offset].map(|bytes| self.code.with("arith.shrui", bytes, 4));
+        let start = self.code.add(base, offset);
         let (row_bytes, between_panels) = (tile.layout.row_bytes(), tile.layout.panel_bytes() >> 4 & 0x3fff);
         (self.code.plus(start, between_panels << 16), (8 * row_bytes) >> 4 | (8 - row_bytes.ilog2()) << 30)
     }

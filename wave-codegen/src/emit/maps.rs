@@ -29,8 +29,9 @@ impl<'c> Emitter<'c, '_> {
         let quotients = (function == MapOp::Div && input == DType::F32).then(|| self.divide_in_batches(&columns));
         let tile = match function {
             _ if let Some(Some(quotients)) = quotients => quotients,
+            MapOp::Cast if input.is_fp8() && output == DType::F16 => self.decode_fp8(&columns[0], input),
             MapOp::Cast if narrow_float(output) || input.is_fp8() => {
-                let quick = self.in_pairs(op, &points).or_else(|| self.round_modest(op, &points));
+                let quick = self.in_pairs(op, &points).or_else(|| self.round_to_bf16(op, &points));
                 quick.unwrap_or_else(|| self.cast_packed(&columns[0], input, output))
             }
             _ => {

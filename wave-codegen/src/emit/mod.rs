@@ -9,6 +9,7 @@ mod code;
 mod direct;
 mod division;
 mod global;
+mod head_start;
 mod hopper;
 mod interleave;
 mod lanes;
@@ -16,13 +17,14 @@ mod maps;
 mod masks;
 mod nvidia;
 mod product;
+mod rescale;
 mod rings;
 mod rounding;
 mod shared;
 mod vendor;
 mod words;
 
-use crate::program::{Block, Digit, Dim, Kind, Layout, Op, Point, Program, Registers, RingId, Value};
+use crate::program::{Block, Digit, Dim, Kind, Layout, Loop, Op, Point, Program, Registers, RingId, Value};
 use code::{Code, V, element};
 use melior::Context;
 use melior::ir::attribute::TypeAttribute;
@@ -80,10 +82,16 @@ pub(crate) fn emit<'c>(
         cursors,
         quiet,
         rounded: maps::rounded(program),
+        rescaled: rescale::rescaled_sums(program),
         shadowed,
+        head_start: None,
         loads_directly: direct::loads_directly(program),
         definitions: program.body.definitions(),
     };
+    emitter.start_cursors();
+    if !program.body.any(|op| op.kind == Kind::Roles) {
+        emitter.await_earlier_dispatches();
+    }
     emitter.block(&program.body, &[]);
     emitter.finish_bulk_stores();
     emitter.code.effect("llvm.return", &[], &[]);
@@ -97,10 +105,12 @@ pub(crate) fn emit<'c>(
         entry,
         workgroups: program.grid.workgroups.clone(),
         persistent: program.grid.persistent,
+        starts_early: program.target.early_starts,
         cluster: program.grid.cluster,
         threads,
         shared_bytes: if dynamic { shared_bytes } else { 0 },
         args: emitter.args.into_iter().map(|arg| arg.0).collect(),
+        log: program.log.clone().map(|(_, log)| log),
     }
 }
 
@@ -129,8 +139,12 @@ struct Emitter<'c, 'p> {
     quiet: FxHashSet<Value>,
     /// See [`maps::rounded`].
     rounded: FxHashSet<Value>,
+    /// See [`rescale::rescaled_sums`].
+    rescaled: FxHashSet<Value>,
     /// The elements that masks had before an open block computed them again.
     shadowed: Vec<(Value, Vec<Element<'c>>)>,
+    /// What the step before has read for the next product.
+    head_start: Option<product::Fragments<'c>>,
     /// Whether its copies are AMD's loads straight into shared memory.
     loads_directly: bool,
     definitions: HashMap<Value, &'p Op>,
@@ -301,9 +315,39 @@ impl<'c, 'p> Emitter<'c, 'p> {
             self.op(op);
             self.note_quiet(op);
         }
+        let has_mfmas = |op: &Op| op.as_loop().is_some_and(|it| it.body().any(|op| op.wave_instruction().is_some()));
+        if self.program.target.hints && block.ops.iter().rfind(|op| op.kind == Kind::Loop).is_some_and(has_mfmas) {
+            self.order_epilogue();
+        }
         let yields = self.carry(&block.yields);
         self.tiles.extend(self.shadowed.drain(outer..).rev());
         yields
+    }
+
+    fn counted(&mut self, op: &'p Op, loop_: Loop<'p>) {
+        let mut operands = self.carry(&op.operands);
+        let (own, product) = (operands.len(), self.product_with_head_start(loop_));
+        let first = product.map(|product| (product, self.read_for_next_step(loop_, product, loop_.inits())));
+        operands.extend(first.iter().flat_map(|(product, fragments)| self.carry_fragments(product, fragments)));
+
+        // The counter takes the place of the start, the end and the step.
+        let (region, args) = self.code.open(&operands[2..]);
+        if let Some((product, fragments)) = first {
+            self.receive_fragments(product, fragments, &args[own - 2..]);
+        }
+        let mut yields = self.block(loop_.body(), &args);
+        if let Some(product) = product {
+            let next = self.read_for_next_step(loop_, product, loop_.yields());
+            yields.extend(self.carry_fragments(product, &next));
+        }
+        self.interleave(loop_.body(), [&args[1..], &yields]);
+        self.code.close(&yields);
+        let results = self.code.nest("scf.for", &operands, &yields, vec![region]);
+        self.receive(&op.results, &results);
+        if product.is_some() {
+            // The last step has read for one that never comes, which the schedule's barriers know nothing of.
+            self.vendor.barrier(&mut self.code, self.program, false);
+        }
     }
 
     fn op(&mut self, op: &'p Op) {
@@ -326,6 +370,7 @@ impl<'c, 'p> Emitter<'c, 'p> {
         match &op.kind {
             Kind::Iota(dim) => self.iota(op.result(), *dim),
             Kind::Below(coefficients) => self.below(op, coefficients, false),
+            Kind::Map(_) if self.rescaled.contains(&op.result()) => self.rescale(op),
             Kind::Map(function) => self.map(op, *function),
             Kind::Broadcast => drop(
                 self.tiles.insert(op.result(), self.elements_at(op.operands[0], &self.registers(op.result()).points())),
@@ -366,16 +411,10 @@ impl<'c, 'p> Emitter<'c, 'p> {
             Kind::Barrier { global } => self.vendor.barrier(&mut self.code, self.program, *global),
             Kind::Loop => {
                 let loop_ = op.as_loop().expect("it is a loop");
-                if let Some(condition) = loop_.goes_on_while() {
-                    return self.repeat(loop_, condition);
+                match loop_.goes_on_while() {
+                    Some(condition) => self.repeat(loop_, condition),
+                    None => self.counted(op, loop_),
                 }
-                let operands = self.carry(&op.operands);
-                let (region, args) = self.code.open(&operands[2..]);
-                let yields = self.block(&op.blocks[0], &args);
-                self.interleave(&op.blocks[0], [&args[1..], &yields]);
-                self.code.close(&yields);
-                let results = self.code.nest("scf.for", &operands, &yields, vec![region]);
-                self.receive(&op.results, &results);
             }
             Kind::If => {
                 let condition = self.scalar(op.operands[0]);

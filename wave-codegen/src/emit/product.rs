@@ -3,12 +3,14 @@
 use super::Emitter;
 use super::shared::Reader;
 use super::words::Element;
-use crate::program::{Hint, Layout, Op, Point, ProductPlan, VECTOR_BYTES, Value};
+use crate::program::{Hint, Kind, Layout, Op, Point, ProductPlan, VECTOR_BYTES, Value};
 use std::collections::VecDeque;
 use wave_core::target::{Bit, Fragment, Issue};
 
 /// How far a read of shared memory runs ahead of its use, in cycles. An MFMA takes about as many as it has rows.
 const READ_AHEAD: u32 = 128;
+/// The cycles of matrix work whose fragments the step before reads. More would take registers, and gain nothing.
+const HEAD_START: u32 = 64;
 
 /// The contracted indices that one thread holds, in the groups that one instruction takes.
 pub(super) fn depth_steps(emitter: &Emitter, plan: &ProductPlan) -> Vec<Vec<Point>> {
@@ -32,6 +34,9 @@ pub(super) fn fragment_points(plan: &ProductPlan, fragment: Fragment, origin: &P
     };
     (0..1 << fragment.registers.len()).map(point).collect()
 }
+
+/// For each input of a product, the elements that have been read from shared memory, by their registers.
+pub(super) type Fragments<'c> = [Vec<Option<Element<'c>>>; 2];
 
 enum Input<'c, 'p> {
     Registers(Value),
@@ -64,23 +69,55 @@ impl<'c, 'p> Emitter<'c, 'p> {
         }
     }
 
-    pub(super) fn product(&mut self, op: &Op, plan: &ProductPlan) {
-        let (instruction, registers, steps) = (&plan.instruction, self.registers(op.result()), depth_steps(self, plan));
-
-        let mut origins = registers.points();
-        let mut sums = self.scalars_at(op.operands[2], &origins);
-        let within: Vec<_> = instruction.result.registers.iter().filter_map(|bit| plan.meaning(*bit)).collect();
+    /// Each instruction of a product in order, as its first result and the contracted indices that it takes.
+    fn instructions(&self, op: &Op, plan: &ProductPlan) -> Vec<(Point, Vec<Point>)> {
+        let (mut origins, steps) = (self.registers(op.result()).points(), depth_steps(self, plan));
+        let within: Vec<_> = plan.instruction.result.registers.iter().filter_map(|bit| plan.meaning(*bit)).collect();
         origins.retain(|point| within.iter().all(|(dim, stride)| (point.get(*dim) / stride).is_multiple_of(2)));
-        let mut left = self.input(op.operands[0], &plan.left, plan, instruction.left, &steps[0]);
-        let mut right = self.input(op.operands[1], &plan.right, plan, instruction.right, &steps[0]);
         // With one input to read, using up each read at once takes the fewest waits. With two, going through all the sums
         // first ends the reads earlier, which leaves more time to store the next step's tiles.
-        let reads_one = self.program.target.hints && matches!(left, Input::Registers(_));
-        let in_a_read = (VECTOR_BYTES / instruction.input.bytes()) as usize / steps[0].len();
+        let reads_one = self.program.target.hints && self.program.buffer(op.operands[0]).is_none();
+        let in_a_read = (VECTOR_BYTES / plan.instruction.input.bytes()) as usize / steps[0].len();
         let mut order = Vec::new();
         for depths in steps.chunks(if reads_one { in_a_read.max(1) } else { 1 }) {
-            order.extend(origins.iter().flat_map(|origin| depths.iter().map(move |depth| (origin, depth))));
+            order.extend(origins.iter().flat_map(|origin| depths.iter().map(|depth| (origin.clone(), depth.clone()))));
         }
+        order
+    }
+
+    fn inputs(&mut self, op: &Op, plan: &ProductPlan, first_depth: &[Point]) -> [Input<'c, 'p>; 2] {
+        [
+            self.input(op.operands[0], &plan.left, plan, plan.instruction.left, first_depth),
+            self.input(op.operands[1], &plan.right, plan, plan.instruction.right, first_depth),
+        ]
+    }
+
+    /// Reads from shared memory what the first instructions of the product `op` take.
+    pub(super) fn first_fragments(&mut self, op: &Op) -> Fragments<'c> {
+        let Kind::Product(plan) = &op.kind else { unreachable!("it is a product") };
+        let (order, instruction) = (self.instructions(op, plan), &plan.instruction);
+        let mut inputs = self.inputs(op, plan, &order[0].1);
+        for (origin, depth) in order.iter().take((HEAD_START / instruction.shape[0]) as usize) {
+            for (input, fragment) in inputs.iter_mut().zip([instruction.left, instruction.right]) {
+                if let Input::Shared(_) = input {
+                    self.fetch(input, &fragment_points(plan, fragment, origin, depth));
+                }
+            }
+        }
+        inputs.map(|input| if let Input::Shared(reader) = input { reader.loaded } else { vec![] })
+    }
+
+    pub(super) fn product(&mut self, op: &Op, plan: &ProductPlan) {
+        let (instruction, registers, order) =
+            (&plan.instruction, self.registers(op.result()), self.instructions(op, plan));
+        let mut sums = self.scalars_at(op.operands[2], &registers.points());
+        let mut inputs = self.inputs(op, plan, &order[0].1);
+        for (input, loaded) in inputs.iter_mut().zip(self.head_start.take().into_iter().flatten()) {
+            if let Input::Shared(reader) = input {
+                reader.loaded = loaded;
+            }
+        }
+        let [mut left, mut right] = inputs;
         let scheduled =
             self.program.target.hints && instruction.issue == Issue::Wave && self.settings.schedule.unwrap_or(true);
         let ahead = if scheduled { (READ_AHEAD / instruction.shape[0]) as usize } else { 0 };

@@ -22,8 +22,8 @@ pub(super) enum Side {
     Release,
 }
 
-/// Variables for the next slot, and for the parity of the lap.
-pub(super) type Cursor<'c> = [V<'c>; 2];
+/// A variable with the next slot in its low bits, and the parity of the lap in the bit above those.
+pub(super) type Cursor<'c> = V<'c>;
 
 impl<'c, 'p> Emitter<'c, 'p> {
     pub(super) fn cluster_rank(&mut self) -> V<'c> {
@@ -44,28 +44,32 @@ impl<'c, 'p> Emitter<'c, 'p> {
         self.shared_address(offset)
     }
 
+    /// Makes the variables of every cursor. LLVM keeps in registers only those that come before the first branch.
+    pub(super) fn start_cursors(&mut self) {
+        for (ring, slots) in (0..).map(RingId).zip(self.program.rings.iter().map(|ring| ring.slots)) {
+            for side in [Side::Fill, Side::Publish, Side::Wait, Side::Release] {
+                // A new barrier counts as having finished a lap of odd parity, so the producer finds every slot free.
+                let (one, start) =
+                    (self.code.int(1), self.code.int(u32::from(side == Side::Fill) * slots.next_power_of_two()));
+                let cursor = self.code.op("llvm.alloca", &[one], "!llvm.ptr", &[("elem_type", "i32")]);
+                self.code.effect("llvm.store", &[start, cursor], &[]);
+                self.cursors.insert((ring, side), cursor);
+            }
+        }
+    }
+
     /// The slot and parity that `side` has reached, which it then leaves.
     fn advance(&mut self, ring: RingId, side: Side) -> (V<'c>, V<'c>) {
-        let (zero, one) = (self.code.int(0), self.code.int(1));
-        let cursor = *self.cursors.entry((ring, side)).or_insert_with(|| {
-            // A new barrier counts as having finished a lap of odd parity, so the producer finds every slot free.
-            [zero, if side == Side::Fill { one } else { zero }].map(|start| {
-                self.code.at_entry(|code| {
-                    let variable = code.op("llvm.alloca", &[one], "!llvm.ptr", &[("elem_type", "i32")]);
-                    code.effect("llvm.store", &[start, variable], &[]);
-                    variable
-                })
-            })
-        });
-        let code = &mut self.code;
-        let [slot, parity] = cursor.map(|variable| code.op("llvm.load", &[variable], "i32", &[]));
-        let (wraps, next, flipped) =
-            (code.equals(slot, self.program.rings[ring].slots - 1), code.plus(slot, 1), code.xor(parity, one));
-        for (value, variable) in
-            [code.select(wraps, zero, next), code.select(wraps, flipped, parity)].into_iter().zip(cursor)
-        {
-            code.effect("llvm.store", &[value, variable], &[]);
+        let (code, cursor, slots) = (&mut self.code, self.cursors[&(ring, side)], self.program.rings[ring].slots);
+        let (place, lap) = (code.op("llvm.load", &[cursor], "i32", &[]), slots.next_power_of_two());
+        let (slot, parity) = (code.digit(place, 1, lap), code.digit(place, lap, 2));
+        let [mut step, to_next_lap] = [1, lap - slots + 1].map(|step| code.int(step));
+        if slots != lap {
+            let is_last = code.equals(slot, slots - 1);
+            step = code.select(is_last, to_next_lap, step);
         }
+        let next = code.add(place, step);
+        code.effect("llvm.store", &[next, cursor], &[]);
         (slot, parity)
     }
 
@@ -130,6 +134,7 @@ impl<'c, 'p> Emitter<'c, 'p> {
             }
             e.code.asm("fence.mbarrier_init.release.cluster;", "", &[], 0, "");
         });
+        self.await_earlier_dispatches();
         let multicast = program.rings.iter().any(|ring| ring.multicast);
         if multicast {
             self.meet_cluster()

@@ -3,26 +3,70 @@
 use super::Emitter;
 use super::code::{V, vector};
 use super::words::Element;
-use crate::program::{Known, Op, Point};
+use crate::program::{Kind, Known, Op, Point, Value};
 use wave_core::DType;
+use wave_core::ir::MapOp;
 
+/// How many operations are followed back.
+const DEEPEST: u32 = 6;
 /// `1 − 2¹⁶` and `2¹⁶`, for the 16 bits that bf16 lacks.
 const FACTORS: [f32; 2] = [-65535.0, 65536.0];
 
 impl<'c> Emitter<'c, '_> {
-    /// The elements at `points` of `cast`, if it makes bf16 of floats that are [modest](Known::MODEST).
+    /// The elements at `points` of `cast`, if it makes bf16 of floats of which something useful is known.
     ///
     /// The general way takes five integer instructions for each element, most of them for NaN.
-    pub(super) fn round_modest(&mut self, cast: &Op, points: &[Point]) -> Option<Vec<Element<'c>>> {
+    pub(super) fn round_to_bf16(&mut self, cast: &Op, points: &[Point]) -> Option<Vec<Element<'c>>> {
         let (program, x) = (self.program, cast.operands[0]);
-        let is_modest = program.dtype(x) == DType::F32 && program.values[x.index()].known == Known::MODEST;
         let is_wanted = program.dtype(cast.result()) == DType::BF16 && !program.target.packed_rounding;
-        if !is_modest || !is_wanted || points.len() % 2 == 1 {
-            return None;
-        }
-        let halves: Vec<_> = self.scalars_at(x, points).into_iter().map(|x| self.nearest_bf16(x)).collect();
+        let round = match () {
+            _ if !is_wanted || program.dtype(x) != DType::F32 || points.len() % 2 == 1 => return None,
+            _ if self.is_from_byte(x) => Self::high_half_of,
+            _ if program.values[x.index()].known == Known::MODEST => Self::nearest_bf16,
+            _ if self.has_short_nans(x, DEEPEST) => Self::nearest_bf16_by_carry,
+            _ => return None,
+        };
+        let halves: Vec<_> = self.scalars_at(x, points).into_iter().map(|x| round(self, x)).collect();
         let words = self.code.words(&halves, DType::I16);
         Some(self.code.unpack(&words, DType::BF16))
+    }
+
+    /// Whether `value` is widened from an 8-bit number, which bf16 holds exactly.
+    fn is_from_byte(&self, value: Value) -> bool {
+        let cast = self.definitions.get(&value).filter(|op| op.kind == Kind::Map(MapOp::Cast));
+        let dtype = self.program.dtype(value);
+        let keeps_values =
+            |op: &&&Op| self.program.dtype(op.operands[0]).bytes() < dtype.bytes() && !dtype.is_unsigned();
+        dtype.bytes() == 1 || cast.filter(keeps_values).is_some_and(|op| self.is_from_byte(op.operands[0]))
+    }
+
+    /// Whether the low 16 bits of any NaN in `value` are zero. Arithmetic makes such NaNs, and passes others on.
+    fn has_short_nans(&self, value: Value, depth: u32) -> bool {
+        let Some(op) = self.definitions.get(&value).filter(|_| depth > 0) else { return false };
+        match op.kind {
+            Kind::Const(literal) => !literal.to_f64().is_nan(),
+            Kind::Map(MapOp::Cast) => {
+                let from = self.program.dtype(op.operands[0]);
+                from == DType::BF16 || from.is_int() || self.is_from_byte(value)
+            }
+            Kind::Map(MapOp::Add | MapOp::Sub | MapOp::Mul | MapOp::Fma | MapOp::Neg) | Kind::Broadcast => {
+                op.operands.iter().all(|operand| self.has_short_nans(*operand, depth - 1))
+            }
+            _ => false,
+        }
+    }
+
+    fn high_half_of(&mut self, x: V<'c>) -> Element<'c> {
+        let parts = self.code.bitcast(x, &vector(2, "i16"));
+        self.code.extract(parts, 1, "i16").into()
+    }
+
+    /// Adds just under half of the last place, and one more if that place is odd.
+    fn nearest_bf16_by_carry(&mut self, x: V<'c>) -> Element<'c> {
+        let bits = self.code.bitcast(x, "i32");
+        let (odd, raised) = (self.code.digit(bits, 1 << 16, 2), self.code.plus(bits, 0x7fff));
+        let raised = self.code.add(raised, odd);
+        self.high_half_of(raised)
     }
 
     /// After Veltkamp: `2¹⁶x − x` is rounded where bf16 ends, and taking that from `2¹⁶x` is exact. At a tie, the
@@ -32,8 +76,7 @@ impl<'c> Emitter<'c, '_> {
         let [less, more] = FACTORS.map(|factor| self.code.float(factor.into()));
         let negated = self.code.pure("arith.mulf", &[x, less], "f32", &[]);
         let rounded = self.code.same("llvm.intr.fma", &[x, more, negated]);
-        let parts = self.code.bitcast(rounded, &vector(2, "i16"));
-        self.code.extract(parts, 1, "i16").into()
+        self.high_half_of(rounded)
     }
 }
 

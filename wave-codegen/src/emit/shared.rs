@@ -112,7 +112,8 @@ pub(super) struct Reader<'c, 'p> {
     dtype: DType,
     transfer: Transfer,
     registers: Registers,
-    loaded: Vec<Option<Element<'c>>>,
+    /// The elements that have been read, by their registers.
+    pub loaded: Vec<Option<Element<'c>>>,
 }
 
 impl<'c, 'p> Emitter<'c, 'p> {

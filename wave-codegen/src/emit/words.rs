@@ -68,13 +68,30 @@ impl<'c> Code<'c> {
 
     /// A word that has two bytes at the bottom of its halves, and anything above them. Only NVIDIA has this.
     pub fn spread_bytes(&mut self, pair: [Element<'c>; 2]) -> V<'c> {
-        let words = pair.map(|item| match item.part {
+        let (words, [low, high]) = self.words_and_parts(pair);
+        let selector = self.int(low | (4 + high) << 8);
+        self.call("llvm.nvvm.prmt", &[words[0], words[1], selector], "i32")
+    }
+
+    /// A word that has two bytes at the top of its halves, and zeros below them.
+    pub fn high_bytes(&mut self, pair: [Element<'c>; 2], is_amd: bool) -> V<'c> {
+        if !is_amd {
+            let spread = self.spread_bytes(pair);
+            let raised = self.with("arith.shli", spread, 8);
+            return self.with("arith.andi", raised, 0xff00_ff00u32 as i32);
+        }
+        // `v_perm_b32` numbers the bytes of its second operand first, and gives zero for 12.
+        let (words, [low, high]) = self.words_and_parts(pair);
+        let selector = self.int(0x000c_000c | low << 8 | (4 + high) << 24);
+        self.call("llvm.amdgcn.perm", &[words[1], words[0], selector], "i32")
+    }
+
+    fn words_and_parts(&mut self, bytes: [Element<'c>; 2]) -> ([V<'c>; 2], [i32; 2]) {
+        let words = bytes.map(|item| match item.part {
             Some(_) => item.value,
             None => self.pure("arith.extui", &[item.value], "i32", &[]),
         });
-        let [low, high] = pair.map(|item| item.part.unwrap_or(0) as i32);
-        let selector = self.int(low | (4 + high) << 8);
-        self.call("llvm.nvvm.prmt", &[words[0], words[1], selector], "i32")
+        (words, bytes.map(|item| item.part.unwrap_or(0) as i32))
     }
 
     /// Two `f32`, rounded to a 16-bit float, as a word.

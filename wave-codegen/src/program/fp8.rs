@@ -30,9 +30,10 @@ impl Builder<'_> {
         self.map(op, &[x, constant])
     }
 
+    /// The `f32` of an FNUZ type.
     pub(super) fn decode_fp8(&mut self, x: Value) -> Value {
         let dtype = self.program.dtype(x);
-        let Format { mantissa, bias, largest, unsigned_zero } = format(dtype);
+        let Format { mantissa, bias, .. } = format(dtype);
         let byte = self.bitcast(x, DType::I8);
         let bits = self.cast(byte, DType::I32);
         let (sign, magnitude) = (self.by(MapOp::And, bits, i32::MIN), self.by(MapOp::And, bits, 0x7f));
@@ -41,15 +42,8 @@ impl Builder<'_> {
         let signed = self.map(MapOp::Or, &[moved, sign]);
         let (small, scale) = (self.bitcast(signed, DType::F32), self.float(DType::F32, 2f64.powi(127 - bias)));
         let (finite, nan) = (self.mul(small, scale), self.float(DType::F32, f64::NAN));
-        let ordinary =
-            if unsigned_zero { self.by(MapOp::Ne, bits, -128) } else { self.by(MapOp::Le, magnitude, largest) };
-        let mut special = nan;
-        if dtype == DType::F8E5M2 {
-            let (infinite, infinity) = (self.by(MapOp::Eq, magnitude, 0x7c), self.by(MapOp::Or, sign, 0x7f80_0000));
-            let infinity = self.bitcast(infinity, DType::F32);
-            special = self.select(infinite, infinity, nan);
-        }
-        self.select(ordinary, finite, special)
+        let is_number = self.by(MapOp::Ne, bits, -128);
+        self.select(is_number, finite, nan)
     }
 
     pub(super) fn encode_fp8(&mut self, x: Value, dtype: DType) -> Value {

@@ -214,7 +214,7 @@ impl Builder<'_> {
     }
 
     /// The hardware's reciprocal in place of a division, for an `f32` that is plainly at least 1, as in a sigmoid.
-    fn reciprocal_from_one_up(&mut self, x: Value) -> Option<Value> {
+    pub fn reciprocal_from_one_up(&mut self, x: Value) -> Option<Value> {
         let (Kind::Map(MapOp::Add), &[a, b]) = self.definition(x).filter(|_| !self.is_double(x))? else { return None };
         let (term, least) =
             [(a, b), (b, a)].into_iter().find_map(|(term, other)| Some((term, self.constant(other)?)))?;

@@ -71,10 +71,14 @@ pub(crate) struct Program {
     pub placements: Vec<Placement>,
     /// The copies of inputs that it reads, and that earlier dispatches must make.
     pub repacks: Vec<Repack>,
+    /// The tensor in which it leaves what it prints, and how to read that.
+    pub log: Option<(TensorId, wave_core::print::Log)>,
     /// Whether it is such a dispatch.
     pub is_repack: bool,
     /// Whether the emitter will spread the other instructions of its loops among their MFMAs.
     pub is_interleaved: bool,
+    /// Whether those loops read a step's first fragments in the step before.
+    pub has_head_start: bool,
 }
 
 /// A copy of an input, tile by tile, with another dim contiguous.

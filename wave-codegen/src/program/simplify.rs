@@ -85,6 +85,12 @@ impl Builder<'_> {
                 let zero = self.zero(from);
                 self.map(MapOp::Ne, &[x, zero])
             }
+            // Their exponents fit those of `f16`, so the emitter converts two at a time.
+            (DType::F8E4M3 | DType::F8E5M2, DType::F16) if software(from) => self.raw(MapOp::Cast, &[x], dtype),
+            (DType::F8E4M3 | DType::F8E5M2, DType::F32) if software(from) => {
+                let half = self.cast(x, DType::F16);
+                self.cast(half, dtype)
+            }
             (_, DType::F32) if software(from) => self.decode_fp8(x),
             (DType::F32, _) if software(dtype) => self.encode_fp8(x, dtype),
             (DType::F32, _) | (_, DType::F32) => self.raw(MapOp::Cast, &[x], dtype),

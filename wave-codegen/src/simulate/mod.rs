@@ -28,7 +28,10 @@ use registers::Held;
 use shared::{Addresses, SharedMemory};
 use std::collections::HashMap;
 use std::rc::Rc;
+use wave_core::compiled::Arg;
 use wave_core::interpret::Argument;
+use wave_core::print::Log;
+use wave_core::tiling::Tiling;
 use wave_core::{Error, Location, Result};
 
 /// The clusters of a persistent grid. They are few, so that small problems take each round its loop.
@@ -36,6 +39,9 @@ const RESIDENT_CLUSTERS: u32 = 2;
 
 /// Schedules a kernel and runs it on `arguments`, of which `request.facts` hold. `lengths` has each dim's length.
 pub fn simulate(request: &Request, lengths: &[u32], arguments: &mut [Argument]) -> Result<()> {
+    // This device holds far fewer workgroups at once than the target does.
+    let tiling = &Tiling { is_one_round: false, ..request.tiling.clone() };
+    let request = &Request { tiling, ..*request };
     let (choices, scheduled) = crate::backoff::schedule(request)?;
     run(&scheduled, &choices.over(request).request, lengths, arguments)
 }
@@ -51,12 +57,19 @@ fn run(scheduled: &Scheduled, request: &Request, lengths: &[u32], arguments: &mu
         let most = if grid.persistent { RESIDENT_CLUSTERS * grid.cluster } else { u32::MAX };
         let (workgroups, mut tables) = (most.min(wanted.max(0) as u32), Tables::default());
         tables.held.resize(program.values.len(), None);
+        let log = program.log.as_ref().map(|(_, log)| (Arg::Workspace(log.buffer), log));
+        if let Some((buffer, _)) = &log {
+            launch.bytes_mut(buffer)[..Log::WORD].fill(0);
+        }
         for first in (0..workgroups).step_by(grid.cluster as usize) {
             let ids = first..first + grid.cluster;
             let (actors, barriers) = actor::start(program, ids.clone());
             let memories = ids.map(|_| SharedMemory::new(program)).collect();
             let (launch, tables) = (&mut launch, &mut tables);
             Cluster { program, launch, tables, workgroups, actors, running: 0, barriers, memories }.run()?;
+        }
+        if let Some((buffer, log)) = &log {
+            log.show(launch.bytes_mut(buffer));
         }
     }
     Ok(())

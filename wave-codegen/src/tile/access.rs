@@ -91,7 +91,7 @@ impl<'a> Tiler<'a, '_> {
     }
 
     /// The result of the `Atomic` of `values`. It passes through shared memory, to reach all threads that hold an element.
-    fn fetch(&mut self, kind: Kind, mut operands: Vec<Value>, values: [Value; 2], dims: &[Dim]) -> Value {
+    pub(super) fn fetch(&mut self, kind: Kind, mut operands: Vec<Value>, values: [Value; 2], dims: &[Dim]) -> Value {
         let (shape, dtype) = (self.shape(dims), self.b.program.dtype(values[1]));
         let mut held = shape.clone();
         if shape.is_empty() {

@@ -13,6 +13,8 @@ const DEFAULT_GROUP: u32 = 8;
 /// About how many tiles of uneven work are sorted by length together: two for each of a large GPU's compute units.
 /// More would spread the tiles that run at once over more tensors than L2 holds.
 const SECTION_TILES: i64 = 264;
+/// The same on a device of several dies, which share a far larger cache behind their L2s.
+const SECTION_TILES_OF_DIES: i64 = 2048;
 /// The same for segments, whose lengths the host does not know, in tiles of the other axes.
 const SEGMENT_SECTION: i64 = 16;
 const LARGEST_CLUSTER: u32 = 8;
@@ -66,7 +68,7 @@ impl Tiler<'_, '_> {
         let uneven = uneven.filter(|_| settings.longest_first.unwrap_or(true));
         let (units, size) = (product(axes.iter().map(|axis| axis.count.clone())), cluster.map_or(1, |c| c.1));
         // Resident workgroups are dealt their tiles in advance. The hardware deals the next to whoever is free.
-        let pays = self.b.program.target.tma && products > 0 && !unevenness.data;
+        let pays = self.b.program.target.tma && products > 0 && !unevenness.data && !self.request.tiling.is_one_round;
         let persistent = settings.persistent.unwrap_or(pays);
         let workgroups = product([units.clone(), Expr::int(size.into())]);
         self.b.program.grid = Grid { workgroups, persistent, cluster: size };
@@ -270,9 +272,10 @@ impl Tiler<'_, '_> {
     fn longest_first(&mut self, unit: Value, axes: &[Axis], uneven: usize) -> Vec<Value> {
         let others: Vec<_> = axes.iter().enumerate().filter(|(i, _)| *i != uneven).map(|(_, axis)| axis).collect();
         let (tiles, rest) = (axes[uneven].count.clone(), product(others.iter().map(|axis| axis.count.clone())));
+        let section_tiles = if self.b.program.target.dies > 1 { SECTION_TILES_OF_DIES } else { SECTION_TILES };
         let fitting = match axes[uneven].what {
             Counted::Segments { .. } => Expr::int(SEGMENT_SECTION),
-            _ => Expr::int(SECTION_TILES).with(MapOp::Div, tiles.clone()),
+            _ => Expr::int(section_tiles).with(MapOp::Div, tiles.clone()),
         };
         let width =
             self.request.settings.group.map_or(fitting, |group| Expr::int(group.into())).with(MapOp::Max, Expr::int(1));

@@ -71,6 +71,7 @@ impl Plan {
         let mut needs = vec![Need::Nothing; own.end];
         for (at, op) in kernel.body.ops[..own.end].iter().enumerate().rev() {
             let writes = op.contains(|kind| matches!(kind, OpKind::Write { .. }));
+            let prints = op.contains(|kind| matches!(kind, OpKind::Print { .. }));
             let reads =
                 op.contains(|kind| matches!(kind, OpKind::Read { access, .. } if kernel.param(access.param).output));
             let limits = matches!(op.kind, OpKind::Limit { .. } | OpKind::Segment { .. });
@@ -78,7 +79,7 @@ impl Plan {
             if is_used && at < own.start && (reads || writes) {
                 needs[at] = Need::Load;
                 self.keep(op.results.iter().copied());
-            } else if is_used || limits || writes && at >= own.start {
+            } else if is_used || limits || (writes || prints) && at >= own.start {
                 needs[at] = Need::Run;
                 used.extend(op.uses());
             }

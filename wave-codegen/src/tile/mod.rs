@@ -5,12 +5,15 @@
 
 mod access;
 mod balance;
+mod coarse;
 mod control;
 mod deferred;
 mod extremes;
 mod grid;
 mod kept;
+mod lagging;
 mod maxima;
+mod print;
 mod split;
 mod stages;
 mod temporary;
@@ -30,6 +33,7 @@ use std::rc::Rc;
 use wave_core::compiled::Arg;
 use wave_core::facts::DimFacts;
 use wave_core::ir::{self, Expr, Param};
+use wave_core::shifts::Shift;
 use wave_core::tiling::Role;
 use wave_core::{DType, Result};
 
@@ -90,8 +94,10 @@ pub(crate) fn empty_program(request: &Request) -> Program {
         tile_names: Default::default(),
         placements: vec![],
         repacks: vec![],
+        log: None,
         is_repack: false,
         is_interleaved: false,
+        has_head_start: false,
     }
 }
 
@@ -141,6 +147,10 @@ struct Tiler<'a, 'p> {
     indices: HashMap<ir::Value, Dim>,
     /// The IR's differences and products that must not be fused.
     unfused: HashSet<ir::Value>,
+    /// See [`coarse::find`].
+    cheap: HashSet<ir::Value>,
+    /// The running maxima that may lag, by their new values.
+    lagging: HashMap<ir::Value, Shift>,
     /// The bytes of each temporary buffer.
     workspace: &'p mut Vec<Expr>,
     /// How often an operation has been tiled.
@@ -163,6 +173,7 @@ impl<'a, 'p> Tiler<'a, 'p> {
                 indices.insert(op.results[0], dim);
             }
         });
+        let unfused = extremes::unfused(kernel);
         let mut tiler = Self {
             request,
             kernel,
@@ -184,7 +195,9 @@ impl<'a, 'p> Tiler<'a, 'p> {
             spanned: vec![],
             pinned: HashMap::new(),
             indices,
-            unfused: extremes::unfused(kernel),
+            cheap: coarse::find(kernel, &unfused),
+            unfused,
+            lagging: lagging::maxima(request),
             workspace,
             tiled: 0,
         };

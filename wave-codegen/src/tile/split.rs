@@ -1,5 +1,8 @@
 //! Spreads a loop over workgroups. One dispatch runs the parts and stores what they carry; a second merges that and
 //! runs the rest of the kernel.
+//!
+//! This takes the loops that [`wave_core::sweeps`] does not, such as those with a merge step. Both dispatches then have the
+//! same tiles.
 
 use super::Tiler;
 use super::deferred::written_in;

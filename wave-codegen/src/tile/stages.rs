@@ -1,6 +1,7 @@
 //! Tiles a kernel as the stages that [`sweeps`] makes of it, and gives their temporary tensors buffers.
 
 use super::grid::{ceil_div, product};
+use super::print::place_logs;
 use super::tile_stage;
 use crate::Request;
 use crate::program::{Dim, Program};
@@ -17,11 +18,17 @@ const ROW_STEP: u32 = 4;
 
 /// The dispatches of a kernel, and the bytes of each temporary buffer.
 pub(crate) fn tile(request: &Request) -> Result<(Vec<Program>, Vec<Expr>)> {
+    let (mut programs, mut workspace) = dispatches(request)?;
+    place_logs(&mut programs, &mut workspace);
+    Ok((programs, workspace))
+}
+
+fn dispatches(request: &Request) -> Result<(Vec<Program>, Vec<Expr>)> {
     let Request { kernel, settings, tiling, target, .. } = *request;
-    if let Some((split, is_given)) = split_without_a_loop(request)? {
+    if let Some((split, is_given)) = wanted_split(request)? {
         match sweeps::split(kernel, settings, tiling, target, split)? {
             Ok(stages) => return tile_stages(request, &stages),
-            Err(Obstacle { why, location }) if is_given => {
+            Err(Obstacle { why, location }) if is_given && !has_loop(request, split.0) => {
                 let (name, parts) = (kernel.dim_name(split.0), split.1);
                 return Err(Error::new(format!("`split({name} = {parts})` cannot be met: {why}")).at(location).help(
                     format!("write the work as `for _ in reduction({name})`, outside every other loop and `if`"),
@@ -39,15 +46,14 @@ pub(crate) fn tile(request: &Request) -> Result<(Vec<Program>, Vec<Expr>)> {
     Ok((programs, workspace))
 }
 
-/// The dim to split with its parts, if the author wrote no loop over it, and whether the constraints give those.
-fn split_without_a_loop(request: &Request) -> Result<Option<((Dim, u32), bool)>> {
+/// The dim to split with its parts, and whether the constraints give those.
+fn wanted_split(request: &Request) -> Result<Option<((Dim, u32), bool)>> {
     let given: Vec<_> = request.settings.split.iter().filter(|(_, parts)| *parts != 1).collect();
-    let split = match given[..] {
+    Ok(match given[..] {
         [] => request.tiling.split.map(|split| (split, false)),
         [(name, parts @ 2..=MOST_PARTS)] => Some(((find_dim(request.kernel, name, "split")?, *parts), true)),
         _ => None,
-    };
-    Ok(split.filter(|((dim, _), _)| !has_loop(request, *dim)))
+    })
 }
 
 fn has_loop(request: &Request, dim: Dim) -> bool {

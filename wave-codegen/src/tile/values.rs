@@ -22,7 +22,7 @@ impl<'a> Tiler<'a, '_> {
             OpKind::Loop(l) => self.explicit_loop(l),
             OpKind::If { condition, then, otherwise } => self.branch(*condition, [then, otherwise], &op.results),
             OpKind::Limit { dim, len } => self.get(*len).map(|len| self.limit(*dim, len)).map(|()| vec![]),
-            OpKind::Print { .. } => Ok(vec![]),
+            OpKind::Print { label, value } => self.print(label, *value).map(|()| vec![]),
             kind => self.value(kind, op.results[0]).map(|value| vec![value]),
         };
         self.b.location = outer;
@@ -43,9 +43,11 @@ impl<'a> Tiler<'a, '_> {
             OpKind::TileSize(dim) => self.b.int(self.extent(*dim)),
             OpKind::TileStart(dim) => self.start(*dim),
             OpKind::TileLen(dim) => self.tile_len(*dim),
+            OpKind::Map(..) if let Some(shift) = self.lagging.get(&result).cloned() => self.lagging_maximum(&shift)?,
             OpKind::Map(op, operands) => {
                 let operands = operands.iter().map(|operand| self.get(*operand)).collect::<Result<Vec<_>>>()?;
                 match op {
+                    _ if self.cheap.contains(&result) => self.cheaply(&operands),
                     MapOp::Sub if self.unfused.contains(&result) => self.unfused_difference(operands[0], operands[1]),
                     MapOp::Mul if self.unfused.contains(&result) => self.unfused_product(operands[0], operands[1]),
                     MapOp::Exp | MapOp::Exp2 => self.exponential(*op, operands[0]),
@@ -69,7 +71,7 @@ impl<'a> Tiler<'a, '_> {
         })
     }
 
-    fn tile_len(&mut self, dim: Dim) -> Value {
+    pub(super) fn tile_len(&mut self, dim: Dim) -> Value {
         let (window, size, zero) = (self.windows[dim.index()], self.b.int(self.extent(dim)), self.b.int(0));
         match window.start {
             None => window.len,

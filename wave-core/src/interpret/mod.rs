@@ -312,17 +312,8 @@ impl Interpreter<'_, '_> {
     fn show(&mut self, label: &str, value: Value) {
         let ty = self.kernel.ty(value);
         let axes = self.axes(&ty.dims);
-        let windows: Vec<_> = axes.iter().map(|(dim, at)| format!("{} = {at:?}", self.kernel.dim_name(*dim))).collect();
-        let elements: Vec<_> =
-            self.over(value, &axes).iter().map(|&bits| Literal { dtype: ty.dtype, bits }.to_string()).collect();
-        let text = match axes.last() {
-            None => format!("{label}: {} = {}", ty.dtype, elements[0]),
-            Some((_, row)) => {
-                let rows: Vec<_> =
-                    elements.chunks(row.len().max(1)).map(|row| format!("\n  {}", row.join(" "))).collect();
-                format!("{label}: {}[{}]{}", ty.dtype, windows.join(", "), rows.concat())
-            }
-        };
+        let windows: Vec<_> = axes.iter().map(|(dim, at)| (self.kernel.dim_name(*dim), at.clone())).collect();
+        let text = crate::print::text(label, ty.dtype, &windows, self.over(value, &axes).iter().copied());
         (self.print)(&text);
     }
 

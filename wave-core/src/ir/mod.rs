@@ -8,12 +8,14 @@
 mod effects;
 mod eval;
 mod expr;
+mod moves;
 mod op;
 mod rename;
 mod text;
 mod verify;
 
 pub use expr::{Bindings, Expr};
+pub use moves::Move;
 pub use op::{Access, Atomic, Loop, MapOp, MemoryOrder, MmaOptions, Op, OpKind, Precision, Range, ReduceOp, WriteMode};
 
 use crate::{DType, Location};
@@ -33,6 +35,8 @@ pub struct Kernel {
     pub values: Vec<Type>,
     /// The names that the author gave to tiles. They change no result.
     pub names: Vec<TileName>,
+    /// Other ways to rearrange some tiles. They change no result.
+    pub moves: Vec<Move>,
     /// What each workgroup does.
     pub body: Block,
 }
@@ -131,6 +135,11 @@ pub struct Block {
 }
 
 impl Kernel {
+    /// A kernel that does nothing.
+    pub fn empty(signature: Signature, location: Location) -> Self {
+        Self { signature, location, grid: vec![], values: vec![], names: vec![], moves: vec![], body: Block::default() }
+    }
+
     /// The type of `value`.
     pub fn ty(&self, value: Value) -> &Type {
         &self.values[value.index()]

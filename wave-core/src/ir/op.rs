@@ -70,7 +70,7 @@ pub enum OpKind {
     Loop(Box<Loop>),
     /// Runs one block, by a scalar mask. Both yield values of the results' types.
     If { condition: Value, then: Block, otherwise: Block },
-    /// Shows a tile. Only the reference interpreter does anything for it.
+    /// Shows a tile on standard error.
     Print { label: String, value: Value },
 }
 

@@ -160,8 +160,7 @@ impl<S: Shape, T: Element> Register<S, T> {
     }
 
     /// The same tile, which [`gather`](Self::gather) and its like then move between threads through shared memory. Otherwise
-    /// they compute it again at the new indices, which doubles the code at each link of a chain. The dims that they
-    /// rearrange must fit one tile.
+    /// the compiler chooses between that and computing it again. The dims that they rearrange must fit one tile.
     #[track_caller]
     pub fn held(self) -> Self {
         Self::make(|t| {
@@ -233,7 +232,9 @@ impl<A: Dim, B: Dim, T: Element> Register<(A, B), T> {
     }
 }
 
-/// Shows a tile each time that the `reference` device reaches this line. Other devices skip it.
+/// Shows a tile on standard error, each time that a workgroup reaches this line.
+///
+/// On a GPU, the launch then waits for the kernel. One that a graph captures shows nothing.
 #[track_caller]
 pub fn print<S: Shape, T: Element>(label: &str, tile: Register<S, T>) {
     trace::with(|t| {

@@ -120,7 +120,7 @@ impl Parts {
     }
 }
 
-struct Builder<'a> {
+pub(super) struct Builder<'a> {
     plan: &'a Plan<'a>,
     parts: Option<&'a Parts>,
     /// The stage. Its table of types starts with that of the plan's kernel.
@@ -129,6 +129,8 @@ struct Builder<'a> {
     blocks: Vec<Vec<Op>>,
     /// The stage's value for each of the plan's kernel that it has. One with the dim is there only for one sweep.
     copies: HashMap<Value, Value>,
+    /// The total that an unsplit sweep has left for each sum of exponentials.
+    unshifted: HashMap<Value, Value>,
     location: Location,
 }
 
@@ -143,7 +145,8 @@ struct Carried<'a> {
 impl<'a> Builder<'a> {
     fn new(plan: &'a Plan, declared: &Kernel, parts: Option<&'a Parts>) -> Self {
         let kernel = Kernel { body: Block::default(), ..declared.clone() };
-        Self { plan, parts, location: kernel.location, kernel, blocks: vec![vec![]], copies: HashMap::new() }
+        let (copies, unshifted) = Default::default();
+        Self { plan, parts, location: kernel.location, kernel, blocks: vec![vec![]], copies, unshifted }
     }
 
     fn finish(mut self) -> Kernel {
@@ -159,11 +162,11 @@ impl<'a> Builder<'a> {
 
     /// The operations that `users` need and the stage lacks, in order. Those along the dim come second.
     fn slice(&self, users: &[&'a Op]) -> [Vec<&'a Op>; 2] {
-        let mut needed: HashSet<_> = users.iter().flat_map(|op| op.uses()).collect();
+        let mut needed: HashSet<_> = users.iter().flat_map(|op| self.plan.inputs(op)).collect();
         let mut slice = [vec![], vec![]];
         for op in self.plan.kernel.body.ops.iter().rev() {
             if op.results.iter().any(|result| needed.contains(result) && !self.copies.contains_key(result)) {
-                needed.extend(if self.plan.is_reduction(op) { vec![] } else { op.uses() });
+                needed.extend(if self.plan.is_reduction(op) { self.plan.late_inputs(op) } else { op.uses() });
                 slice[usize::from(self.plan.is_along(op))].push(op);
             }
         }
@@ -171,18 +174,41 @@ impl<'a> Builder<'a> {
         slice
     }
 
-    /// Appends the operations that lack the dim. A reduction among them was done by an earlier stage.
+    /// Appends the operations that lack the dim. A reduction among them was begun by an earlier sweep.
     fn prepare(&mut self, ops: &[&'a Op]) {
         for op in ops {
-            if self.plan.is_reduction(op) {
-                self.location = op.location;
-                let partial = self.read_totals(op);
-                let total = self.reduce(combination(op), partial, self.parts().all);
-                self.define_result(op, total);
+            self.location = op.location;
+            if self.plan.is_summing_loop(op) {
+                for (result, init) in op.results.iter().zip(self.plan.late_inputs(op)) {
+                    let partial = self.read_totals(*result);
+                    let total = self.reduce(ReduceOp::Sum, partial, self.parts().all);
+                    let init = self.map(MapOp::Cast, self.dtype(total), &[self.own(init)]);
+                    let total = self.map(MapOp::Add, self.dtype(total), &[init, total]);
+                    self.define_result(*result, total);
+                }
+            } else if self.plan.is_reduction(op) {
+                let total = self.complete(op);
+                self.define_result(op.results[0], total);
             } else {
                 self.copy(op);
             }
         }
+    }
+
+    /// The result of a reduction, from what its sweep has left.
+    fn complete(&mut self, op: &Op) -> Value {
+        let Some(sum) = self.plan.exponentials(op) else {
+            let partial = self.read_totals(op.results[0]);
+            return self.reduce(combination(op), partial, self.parts().all);
+        };
+        let total = match self.parts {
+            Some(parts) => {
+                let partial = [op, sum.maximum].map(|op| self.read_totals(op.results[0]));
+                self.merge_exponentials(sum, partial, parts.all)
+            }
+            None => self.unshifted[&op.results[0]],
+        };
+        self.finish_exponentials(sum, total)
     }
 
     fn last_writes(&mut self, only_if: Option<Value>) {
@@ -202,7 +228,9 @@ impl<'a> Builder<'a> {
     fn sweep(&mut self, places: &[usize]) {
         let plan = self.plan;
         let members = places.iter().map(|at| &plan.kernel.body.ops[*at]);
-        let (too_wide, members): (Vec<_>, Vec<_>) = members.partition(|op| plan.is_too_wide(op));
+        let (loops, members): (Vec<_>, Vec<_>) = members.partition(|op| plan.is_summing_loop(op));
+        loops.into_iter().for_each(|op| self.summing_loop(op));
+        let (too_wide, members): (Vec<_>, Vec<_>) = members.into_iter().partition(|op| plan.is_too_wide(op));
         // These keep the loops that the tile stage gives them. They come first, as the sweep may overwrite their input.
         for op in too_wide {
             let [apart, along] = self.slice(&[op]);
@@ -217,6 +245,26 @@ impl<'a> Builder<'a> {
         }
     }
 
+    /// Runs this part's steps of a loop of the author's, from zero.
+    fn summing_loop(&mut self, op: &'a Op) {
+        let [apart, along] = self.slice(&[op]);
+        self.prepare(&apart);
+        along.iter().for_each(|op| self.copy(op));
+        self.location = op.location;
+        let mut own = self.renamed(op);
+        let OpKind::Loop(l) = &mut own.kind else { unreachable!("it is a loop") };
+        for init in &mut l.inits {
+            let zero = self.constant(self.dtype(*init), 0.0);
+            *init = self.emit(OpKind::Broadcast(zero), self.kernel.ty(*init).clone());
+        }
+        self.push(own);
+        for result in &op.results {
+            let total = self.map(MapOp::Cast, self.dtype(*result).summed_as(), &[self.own(*result)]);
+            self.write_total(self.parts().totals[result], total);
+        }
+        self.forget(&[&along[..], &[op]].concat());
+    }
+
     fn sweep_loop(&mut self, members: &[&'a Op]) {
         let (plan, [apart, along]) = (self.plan, self.slice(members));
         self.prepare(&apart);
@@ -225,14 +273,19 @@ impl<'a> Builder<'a> {
         let mut carried: Vec<_> = running.chain(totals).map(|(op, is_running)| self.carry(op, is_running)).collect();
 
         self.blocks.push(vec![]);
-        let mut unfinished = carried.iter_mut();
+        let mut running = 0;
         for op in &along {
-            match plan.is_running_sum(op).then(|| unfinished.next()).flatten() {
-                Some(before) => self.running_sum(before),
-                None => self.copy(op),
+            if plan.is_running_sum(op) {
+                self.running_sum(&mut carried[running]);
+                running += 1;
+            } else {
+                self.copy(op);
             }
         }
-        unfinished.for_each(|total| self.accumulate(total));
+        for at in running..carried.len() {
+            let (earlier, later) = carried.split_at_mut(at);
+            self.accumulate(&mut later[0], earlier);
+        }
         members.iter().filter(|op| op.results.is_empty()).for_each(|write| self.copy(write));
         let ops = self.blocks.pop().expect("it was opened above");
         self.forget(&along);
@@ -244,7 +297,6 @@ impl<'a> Builder<'a> {
         let results: Vec<_> = inits.iter().map(|init| self.define(self.kernel.ty(*init).clone())).collect();
         let l = Loop { range: Range::Tiles { dim: plan.dim, visible: None }, inits, body, merge: None };
         self.push(Op { kind: OpKind::Loop(Box::new(l)), results: results.clone(), location: members[0].location });
-        let running = along.iter().filter(|op| plan.is_running_sum(op)).count();
         for (value, total) in carried.iter().zip(results).skip(running) {
             self.hand_on(value.op, total);
         }
@@ -260,7 +312,7 @@ impl<'a> Builder<'a> {
         let identity = self.map(MapOp::Cast, ty.dtype, &[identity]);
         let init = match self.parts.filter(|_| is_running) {
             Some(parts) => {
-                let (partial, number, own) = (self.read_totals(op), self.index(parts.all), self.own_part());
+                let (partial, number, own) = (self.read_totals(op.results[0]), self.index(parts.all), self.own_part());
                 let is_earlier = self.map(MapOp::Lt, DType::Bool, &[number, own]);
                 let earlier = self.map(MapOp::Select, ty.dtype, &[is_earlier, partial, identity]);
                 self.reduce(ReduceOp::Sum, earlier, parts.all)
@@ -270,7 +322,14 @@ impl<'a> Builder<'a> {
         Carried { op, init, arg: self.define(ty), next: None }
     }
 
-    fn accumulate(&mut self, total: &mut Carried) {
+    /// Adds one tile to `total`. The `earlier` totals of the sweep have had theirs.
+    fn accumulate(&mut self, total: &mut Carried, earlier: &[Carried]) {
+        if let Some(sum) = self.plan.exponentials(total.op) {
+            let maximum = earlier.iter().find(|it| std::ptr::eq(it.op, sum.maximum)).expect("it has the same input");
+            self.location = total.op.location;
+            total.next = maximum.next.map(|next| self.add_exponentials(sum, total.arg, [maximum.arg, next]));
+            return;
+        }
         let of_tile = self.reduce_input(total.op);
         total.next = Some(self.map(combination(total.op).into(), self.kernel.ty(of_tile).dtype, &[total.arg, of_tile]));
     }
@@ -280,8 +339,8 @@ impl<'a> Builder<'a> {
         let ty = self.kernel.ty(input).clone();
         let of_tile = self.emit(OpKind::Cumsum { input, dim: self.plan.dim }, ty.clone());
         let sums = self.map(MapOp::Add, ty.dtype, &[of_tile, before.arg]);
-        self.define_result(before.op, sums);
-        self.accumulate(before);
+        self.define_result(before.op.results[0], sums);
+        self.accumulate(before, &[]);
     }
 
     /// The operand of a reduction or a running sum, in the type that it is combined in.
@@ -296,17 +355,26 @@ impl<'a> Builder<'a> {
         self.reduce(combination(op), input, self.plan.dim)
     }
 
-    /// Makes `wide` the result of `op`.
-    fn define_result(&mut self, op: &Op, wide: Value) {
-        let result = self.map(MapOp::Cast, self.kernel.ty(op.results[0]).dtype, &[wide]);
-        self.stand_for(op.results[0], result);
+    /// Makes `wide`, in its own type, the stage's `result`.
+    fn define_result(&mut self, result: Value, wide: Value) {
+        let own = self.map(MapOp::Cast, self.dtype(result), &[wide]);
+        self.stand_for(result, own);
     }
 
     /// Leaves this workgroup's `total` of `op` where the later sweeps find it.
     fn hand_on(&mut self, op: &Op, total: Value) {
         self.location = op.location;
-        let Some(parts) = self.parts else { return self.define_result(op, total) };
-        let (param, own) = (parts.totals[&op.results[0]], self.own_part());
+        let Some(parts) = self.parts else {
+            return match self.plan.exponentials(op) {
+                Some(_) => drop(self.unshifted.insert(op.results[0], total)),
+                None => self.define_result(op.results[0], total),
+            };
+        };
+        self.write_total(parts.totals[&op.results[0]], total);
+    }
+
+    fn write_total(&mut self, param: Param, total: Value) {
+        let own = self.own_part();
         self.kernel.signature.params[param.index()].output = true;
         let access = self.access(param, own);
         let kind =
@@ -314,9 +382,9 @@ impl<'a> Builder<'a> {
         self.push(Op { kind, results: vec![], location: self.location });
     }
 
-    /// Every part's totals of `op`.
-    fn read_totals(&mut self, op: &Op) -> Value {
-        let (param, part) = (self.parts().totals[&op.results[0]], self.index(self.parts().all));
+    /// Every part's totals for `result`.
+    fn read_totals(&mut self, result: Value) -> Value {
+        let (param, part) = (self.parts().totals[&result], self.index(self.parts().all));
         let (access, dtype) = (self.access(param, part), self.kernel.param(param).dtype);
         let dims = self.dims_of(&access.indices);
         self.emit(OpKind::Read { access, fill: Literal { dtype, bits: 0 } }, Type { dims, dtype })
@@ -330,6 +398,23 @@ impl<'a> Builder<'a> {
 
     fn parts(&self) -> &'a Parts {
         self.parts.expect("only a split kernel has several stages")
+    }
+
+    pub(super) fn dim(&self) -> Dim {
+        self.plan.dim
+    }
+
+    pub(super) fn length(&mut self) -> Value {
+        self.emit(OpKind::Len(self.plan.dim), Type { dims: vec![], dtype: DType::I32 })
+    }
+
+    /// The stage's copy of a value of the plan's kernel.
+    pub(super) fn own(&self, value: Value) -> Value {
+        self.copies[&value]
+    }
+
+    pub(super) fn dtype(&self, value: Value) -> DType {
+        self.kernel.ty(value).dtype
     }
 
     fn own_part(&mut self) -> Value {
@@ -390,7 +475,7 @@ impl<'a> Builder<'a> {
         dims
     }
 
-    fn constant(&mut self, dtype: DType, number: f64) -> Value {
+    pub(super) fn constant(&mut self, dtype: DType, number: f64) -> Value {
         self.emit(OpKind::Const(Literal::from_f64(dtype, number)), Type { dims: vec![], dtype })
     }
 
@@ -398,14 +483,14 @@ impl<'a> Builder<'a> {
         self.emit(OpKind::Index(dim), Type { dims: vec![dim], dtype: DType::I32 })
     }
 
-    fn map(&mut self, function: MapOp, dtype: DType, operands: &[Value]) -> Value {
+    pub(super) fn map(&mut self, function: MapOp, dtype: DType, operands: &[Value]) -> Value {
         if function == MapOp::Cast && self.kernel.ty(operands[0]).dtype == dtype {
             return operands[0];
         }
         self.emit(OpKind::Map(function, operands.to_vec()), Type { dims: self.dims_of(operands), dtype })
     }
 
-    fn reduce(&mut self, op: ReduceOp, input: Value, dim: Dim) -> Value {
+    pub(super) fn reduce(&mut self, op: ReduceOp, input: Value, dim: Dim) -> Value {
         let mut ty = self.kernel.ty(input).clone();
         ty.dims.retain(|other| *other != dim);
         self.emit(OpKind::Reduce { op, input, dim }, ty)

@@ -20,9 +20,12 @@
 //! write(sum(read(partial), Parts), dw);      with tiles of its own, so that this too fills the device
 //! ```
 //!
+//! A loop of the author's that only adds, such as a GEMM's, is split in the same way.
+//!
 //! Merging by the last workgroup to arrive would save a dispatch, but needs a counter that each launch has zeroed.
 
 mod build;
+mod exponentials;
 mod plan;
 
 pub use plan::Obstacle;

@@ -1,7 +1,8 @@
 //! Finds whether a kernel can be gathered into sweeps along a dim, and in which sweep each operation runs.
 
+use super::exponentials::Exponentials;
 use crate::Location;
-use crate::ir::{Access, Atomic, Dim, Kernel, Op, OpKind, Value, WriteMode};
+use crate::ir::{Access, Atomic, Dim, Kernel, Op, OpKind, Range, Value, WriteMode};
 use crate::tiling::{Product, Role, Tiling};
 use std::collections::HashMap;
 
@@ -26,6 +27,8 @@ pub(crate) struct Plan<'k> {
     /// Whether those must wait for the end of the last sweep.
     pub has_merge: bool,
     looped: Vec<Dim>,
+    /// The sums that share the sweep of a maximum, by their results.
+    exponentials: HashMap<Value, Exponentials<'k>>,
 }
 
 impl<'k> Plan<'k> {
@@ -40,6 +43,7 @@ impl<'k> Plan<'k> {
             last_writes: vec![],
             has_merge: false,
             looped: (0..tiling.dims.len() as u32).map(Dim).filter(|dim| tiling.of(*dim).role == Role::Loop).collect(),
+            exponentials: HashMap::new(),
         };
         let refuse = |why| Err(Obstacle { why, location: kernel.location });
         if !plan.looped.contains(&dim) || !tiling.barriers.is_empty() {
@@ -53,15 +57,20 @@ impl<'k> Plan<'k> {
             return refuse("the kernel has a grid of its own");
         }
         for (at, statement) in ops.iter().enumerate() {
-            let mut obstacle = None;
+            let (mut obstacle, is_own_sweep) = (None, is_split && plan.is_summing_loop(statement));
             statement.walk(&mut |op| {
-                let why = plan.hinders(op, !std::ptr::eq(op, statement), at);
+                let is_nested = !std::ptr::eq(op, statement);
+                let why = if is_own_sweep { hinders_own_sweep(op) } else { plan.hinders(op, is_nested, at) };
                 let why = why.or_else(|| hinders_parts(kernel, op).filter(|_| is_split));
                 obstacle = obstacle.or(why.map(|why| Obstacle { why, location: op.location }));
             });
             obstacle.map_or(Ok(()), Err)?;
         }
         plan.check_outputs()?;
+        for (at, op) in ops.iter().enumerate() {
+            let sum = Exponentials::find(kernel, at, dim).filter(|_| !plan.is_too_wide(op));
+            plan.exponentials.extend(sum.map(|sum| (op.results[0], sum)));
+        }
         plan.deal_out(is_split);
         if plan.sweeps.is_empty() { refuse("nothing is reduced along it") } else { Ok(plan) }
     }
@@ -76,6 +85,23 @@ impl<'k> Plan<'k> {
         self.sweeps.iter().flatten().map(|at| &self.kernel.body.ops[*at])
     }
 
+    pub(super) fn exponentials(&self, op: &Op) -> Option<Exponentials<'k>> {
+        self.exponentials.get(op.results.first()?).copied()
+    }
+
+    /// The values that `op` needs in its sweep.
+    pub(super) fn inputs(&self, op: &Op) -> Vec<Value> {
+        self.exponentials(op).map_or_else(|| op.uses(), |sum| vec![sum.x])
+    }
+
+    /// The values that the reduction `op` needs only after its sweep.
+    pub(super) fn late_inputs(&self, op: &Op) -> Vec<Value> {
+        match &op.kind {
+            OpKind::Loop(l) => l.inits.clone(),
+            _ => self.exponentials(op).map_or(vec![], |sum| vec![sum.maximum.results[0], sum.shift]),
+        }
+    }
+
     pub(super) fn has_running_sum(&self) -> bool {
         self.kernel.body.ops.iter().any(|op| self.is_running_sum(op))
     }
@@ -86,7 +112,17 @@ impl<'k> Plan<'k> {
     }
 
     pub(super) fn is_reduction(&self, op: &Op) -> bool {
-        matches!(op.kind, OpKind::Reduce { dim, .. } if dim == self.dim)
+        matches!(op.kind, OpKind::Reduce { dim, .. } if dim == self.dim) || self.is_summing_loop(op)
+    }
+
+    /// Whether `op` is a loop of the author's over the dim that only adds, and whose sums each fit one tile.
+    pub(super) fn is_summing_loop(&self, op: &Op) -> bool {
+        let OpKind::Loop(l) = &op.kind else { return false };
+        let mut carried = l.inits.iter().flat_map(|init| &self.kernel.ty(*init).dims);
+        matches!(l.range, Range::Tiles { dim, .. } if dim == self.dim)
+            && l.merge.is_none()
+            && carried.all(|dim| !self.looped.contains(dim))
+            && l.only_accumulates()
     }
 
     pub(super) fn is_running_sum(&self, op: &Op) -> bool {
@@ -119,6 +155,7 @@ impl<'k> Plan<'k> {
             OpKind::Write { .. } | OpKind::Limit { .. } | OpKind::Segment { .. } if is_nested => {
                 "a loop or `if` writes, or limits a dim"
             }
+            OpKind::Print { .. } if is_nested || at < self.prefix => "it prints",
             OpKind::Write { atomic, .. } if op.fetches() || *atomic != Atomic::default() => {
                 "an atomic gives old values, or has an order"
             }
@@ -179,16 +216,18 @@ impl<'k> Plan<'k> {
             kernel.body.ops.iter().any(|op| op.contains(reads))
         };
         for (at, op) in kernel.body.ops.iter().enumerate() {
-            let wait = op.uses().iter().map(|value| waits[value.index()]).max().unwrap_or(0);
+            let longest = |values: Vec<Value>| values.iter().map(|value| waits[value.index()]).max().unwrap_or(0);
+            let (wait, late_wait) = (longest(self.inputs(op)), longest(self.late_inputs(op)));
             let is_total = self.is_reduction(op) || is_split && self.is_running_sum(op);
-            op.results.iter().for_each(|result| waits[result.index()] = wait + usize::from(is_total));
+            op.results.iter().for_each(|result| waits[result.index()] = late_wait.max(wait + usize::from(is_total)));
             match &op.kind {
                 OpKind::Write { access, .. } if !self.is_along(op) => {
                     self.last_writes.push(at);
                     last_wait = if is_read(access.param) { usize::MAX } else { last_wait.max(wait) };
                 }
                 OpKind::Write { access, .. } if is_read(access.param) => in_place.push((at, wait)),
-                OpKind::Write { .. } => self.add(at, wait),
+                OpKind::Print { .. } if !self.is_along(op) => self.last_writes.push(at),
+                OpKind::Write { .. } | OpKind::Print { .. } => self.add(at, wait),
                 _ if is_total => self.add(at, wait),
                 _ => {}
             }
@@ -204,10 +243,16 @@ impl<'k> Plan<'k> {
     }
 }
 
+/// Why `op`, in a loop of the author's, keeps that from being a sweep.
+fn hinders_own_sweep(op: &Op) -> Option<&'static str> {
+    matches!(op.kind, OpKind::Write { .. }).then_some("a loop or `if` writes")
+}
+
 /// Why `op` keeps a kernel from being split. A total would differ between workgroups in a way that its type does not show.
 fn hinders_parts(kernel: &Kernel, op: &Op) -> Option<&'static str> {
     match op.kind {
         OpKind::Limit { .. } | OpKind::Segment { .. } => Some("a dim is limited or cut into segments"),
+        OpKind::Print { .. } => Some("it prints"),
         OpKind::Uniform(tile) if !kernel.ty(tile).dims.is_empty() => Some("a scalar is taken from a tile"),
         OpKind::TileSize(_) | OpKind::TileStart(_) | OpKind::TileLen(_) => Some("the kernel looks at its tiles"),
         _ => None,

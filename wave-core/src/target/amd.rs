@@ -11,7 +11,7 @@ pub(super) const GFX942: Description = Description {
     wave_size: 64,
     compute_units: 304,
     simds: 4,
-    longest_code: 3000,
+    longest_code: 8000,
     shared_bytes: 64 << 10,
     fp8: Some([DType::F8E4M3Fnuz, DType::F8E5M2Fnuz]),
     rates: Rates { bytes: 2048, halves: 1024, tf32: 512, exact: 128, vector: 64, shared: 128, cache: 32, memory: 8 },
@@ -34,6 +34,7 @@ pub(super) const GFX942: Description = Description {
     ],
     async_copies: false,
     tma: false,
+    early_starts: false,
     matrix_loads: false,
     transposing_reads: false,
     // Its direct loads take 4 bytes, and by the estimate a GEMM is 5% slower with them.

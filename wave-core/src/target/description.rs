@@ -34,6 +34,8 @@ pub struct Description {
     pub async_copies: bool,
     /// Whether TMA moves boxes of tensors, and workgroups form clusters.
     pub tma: bool,
+    /// Whether a dispatch can start while the one before it runs, and wait for that one itself.
+    pub early_starts: bool,
     /// Whether shared memory can be read as fragments of matrices, transposed if their elements have 16 bits.
     /// Without that, a lane should own long runs of the contracted dim.
     pub matrix_loads: bool,

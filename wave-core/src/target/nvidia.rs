@@ -18,6 +18,7 @@ pub(super) const SM_80: Description = Description {
     instructions: &[F16, BF16, I8, TF32, F64],
     async_copies: true,
     tma: false,
+    early_starts: false,
     matrix_loads: true,
     transposing_reads: false,
     direct_load_bytes: None,
@@ -50,6 +51,7 @@ pub(super) const SM_90A: Description = Description {
         F64,
     ],
     tma: true,
+    early_starts: true,
     ..SM_80
 };
 

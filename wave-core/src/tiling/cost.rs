@@ -46,6 +46,9 @@ const STEP_OVERHEAD: f64 = 20.0;
 const TILE_OVERHEAD: f64 = 800.0;
 pub(super) const DISPATCH_OVERHEAD: f64 = 4500.0;
 
+/// The clocks that AMD's matrix units idle at the barriers of a plain product's step.
+const BARRIERS_OVERHEAD: f64 = 300.0;
+
 /// A tiling to price.
 pub(super) struct Candidate<'a> {
     pub work: &'a Work,
@@ -150,7 +153,10 @@ impl Candidate<'_> {
         let memory = self.memory_bytes() / (units * f64::from(self.target.rates.memory));
         let spills =
             Some(self.register_excess()).filter(|excess| *excess > 1.0).map_or(1.0, |excess| SPILLING * excess.powi(4));
-        overlapped(&[rounds * (loops * spills + self.once()), memory]) + self.merge(parts)
+        // With no producer, the workgroups of a compute unit reach their last vector work together.
+        let beside_others =
+            if self.target.hints { (sharing - 1.0) * self.vector_clocks(|runs| runs <= 1.0) } else { 0.0 };
+        overlapped(&[rounds * (loops * spills + self.once() + beside_others), memory]) + self.merge(parts)
     }
 
     /// The bytes that come from or go to the device's memory. L2 serves most of what a second workgroup reads.
@@ -207,7 +213,9 @@ impl Candidate<'_> {
             if self.target.tma && self.work.products.iter().all(|product| product.link == 0) { 1.5 } else { 1.0 };
         let loads = steps * LOAD_LATENCY / (self.stages().max(2.0) - held);
         let latency = ((matrix + vector) * own_share + stalls).max(loads);
-        Busy { matrix: matrix + steps * STEP_OVERHEAD, vector, shared, cache: cache / f64::from(rates.cache), latency }
+        let is_plain_on_amd = self.target.hints && self.work.products.iter().all(|product| !product.chained);
+        let overhead = if is_plain_on_amd { BARRIERS_OVERHEAD } else { STEP_OVERHEAD };
+        Busy { matrix: matrix + steps * overhead, vector, shared, cache: cache / f64::from(rates.cache), latency }
     }
 
     /// Whether the registers of two waves on a SIMD can also hold the scores of the step before.
@@ -227,12 +235,18 @@ impl Candidate<'_> {
         TILE_OVERHEAD + start + self.vector_clocks(|runs| runs <= 1.0) + bytes / f64::from(self.target.rates.cache)
     }
 
-    /// Each part stores what it carries, and then one workgroup for each tile reads them all.
+    /// Each part stores what it carries, and then the whole device, or one workgroup for each tile, reads them all.
     fn merge(&self, parts: f64) -> f64 {
-        let Some(Splittable { carried, .. }) = self.work.splittable.as_ref().filter(|_| parts > 1.0) else {
+        let Some(Splittable { carried, only_adds, .. }) = self.work.splittable.as_ref().filter(|_| parts > 1.0) else {
             return 0.0;
         };
         let bytes: f64 = carried.iter().map(|ty| self.elements(&ty.dims) * f64::from(ty.dtype.bytes())).sum();
+        if *only_adds {
+            let of_one_unit = parts * self.workgroups() / f64::from(self.target.compute_units);
+            return DISPATCH_OVERHEAD
+                + LOAD_LATENCY
+                + (1.0 + 2.0 * of_one_unit) * bytes / f64::from(self.target.rates.cache);
+        }
         let batch = merged_at_once(carried.iter().map(|ty| self.elements(&ty.dims)).sum::<f64>() as u64);
         let batches = (parts / f64::from(batch)).ceil();
         DISPATCH_OVERHEAD + batches * LOAD_LATENCY + (parts + 1.0) * bytes / f64::from(self.target.rates.cache)
@@ -278,6 +292,11 @@ impl Candidate<'_> {
         // With one wave's rows in all, reading the inputs takes far longer than any repeat.
         if keeps_rows && shaped.rows > WAVE_ROWS.into() {
             (f64::from(self.waves * WAVE_ROWS) / shaped.rows).max(1.0)
+        } else if !product.chained && shaped.instruction.issue == Issue::Wave {
+            // Waves share out only the even factors of a count of instructions.
+            let instructions = (shaped.rows * shaped.columns) as u32 / (WAVE_ROWS * WAVE_ROWS);
+            let sharers = 1 << instructions.trailing_zeros().min(self.waves.ilog2());
+            if instructions > self.waves { f64::from(self.waves / sharers) } else { 1.0 }
         } else {
             1.0
         }
@@ -337,6 +356,10 @@ impl Candidate<'_> {
         // A thread that copies holds the step's words, or an address and a mask for each four of them.
         let fetched = if self.target.tma { 0.0 } else { words(self.step_bytes(), 1) };
         let guards = if self.masked && self.target.async_copies && !self.target.tma { GUARD_REGISTERS } else { 0.0 };
+        // A loop inside the chain's has guards of its own.
+        let is_looped = |dim: &Dim| self.dims[dim.index()].role == Role::Loop;
+        let mut firsts = self.work.products.iter().filter(|product| product.chained && product.link == 0);
+        let guards = if firsts.any(|product| product.depth.iter().any(is_looped)) { 1.5 * guards } else { guards };
         SCALAR_REGISTERS + held + left + passing + fetched + guards
     }
 

@@ -34,6 +34,8 @@ pub struct Tiling {
     pub reread: Vec<Param>,
     /// A dim along which two workgroups should form a cluster, where the constraints do not say.
     pub paired: Option<Dim>,
+    /// Whether a kernel that would otherwise stay resident is known to have a compute unit for each workgroup.
+    pub is_one_round: bool,
 }
 
 /// How one dim is cut.
@@ -173,7 +175,13 @@ impl Draft<'_> {
         let chosen: Vec<_> = chosen.filter(|dim| !grid.contains(dim)).collect();
         let grid = [grid, chosen].concat();
         let paired = grid.first().copied().filter(|dim| pairable.contains(dim));
-        Ok(Tiling { grid, dims, split, waves, reread, paired, barriers: vec![] })
+        let tiles = |dim: &Dim| Some(self.lengths[dim.index()]?.div_ceil(dims[dim.index()].tile));
+        let workgroups =
+            grid.iter().try_fold(split.map_or(1, |(_, parts)| parts), |all, dim| all.checked_mul(tiles(dim)?));
+        let is_one_round = self.target.description().tma
+            && waves.is_some()
+            && workgroups.is_some_and(|all| all <= self.target.description().compute_units);
+        Ok(Tiling { grid, dims, split, waves, reread, paired, is_one_round, barriers: vec![] })
     }
 
     /// Records and checks the constraints, and gives the workgroup dims that they name.

@@ -14,6 +14,8 @@ const CHAIN_STEPS: &[u32] = &[128, 64, 32, 16];
 const BYTE_CHAIN_STEP: u32 = 256;
 /// `wgmma` takes any multiple of 8 columns, so these can fill a device that the others would not.
 const UNEVEN_TILES: &[u32] = &[192, 96, 48];
+/// AMD's devices have a count of compute units that no power of two fills. Two waves can share each of these.
+const UNEVEN_MFMA_TILES: &[u32] = &[224, 192, 160];
 /// With more open dims than this, the others take their middle size.
 const MOST_SEARCHED: usize = 4;
 const UNKNOWN_SEGMENT: u32 = 1024;
@@ -189,8 +191,15 @@ impl<'a> Search<'a> {
         let mut with_dim = products.iter().filter(|product| product.tile.dims.contains(&dim));
         let is_summed = products.iter().any(|product| product.depth.contains(&dim));
         if !is_summed {
-            let is_free = with_dim.all(|product| product.by_group.is_some() && !product.chained);
-            return ([SPREAD_TILES, if is_free { UNEVEN_TILES } else { &[] }].concat(), 16);
+            let uneven = match () {
+                _ if with_dim.clone().any(|product| product.chained) => &[],
+                _ if with_dim.all(|product| product.by_group.is_some()) => UNEVEN_TILES,
+                // Such a tile is turned on its way, by threads that each take a power of two.
+                _ if self.work.reads.iter().any(|read| read.along == Some(dim) && read.tile.dims.len() > 1) => &[],
+                _ if self.target.hints && !self.target.compute_units.is_power_of_two() => UNEVEN_MFMA_TILES,
+                _ => &[],
+            };
+            return ([SPREAD_TILES, uneven].concat(), 16);
         }
         if with_dim.any(|product| !product.depth.contains(&dim)) {
             let has_room = self.target.has_warpgroups() && chooser.input_bytes == 1 && !self.uneven;
@@ -235,7 +244,8 @@ impl<'a> Search<'a> {
                 }
             }
         }
-        if dims.iter().any(|dim| dim.role != Role::Whole && UNEVEN_TILES.contains(&dim.tile)) {
+        let is_uneven = |tile| UNEVEN_TILES.contains(tile) || UNEVEN_MFMA_TILES.contains(tile);
+        if dims.iter().any(|dim| dim.role != Role::Whole && is_uneven(&dim.tile)) {
             clocks /= WORTHWHILE;
         }
 

@@ -27,6 +27,8 @@ pub(super) struct Work {
 pub(super) struct Splittable {
     pub dim: Dim,
     pub carried: Vec<Type>,
+    /// Whether the parts are plain sums, so that their merge has tiles of its own.
+    pub only_adds: bool,
 }
 
 /// A tile's dims, and the loops in each of whose steps it is made anew.
@@ -141,7 +143,11 @@ fn splittable(kernel: &Kernel, last: &Product) -> Option<Splittable> {
         _ => None,
     })?;
     let carried = loop_.inits.iter().map(|init| kernel.ty(*init).clone());
-    (loop_.merge.is_some() || loop_.only_accumulates()).then(|| Splittable { dim, carried: carried.collect() })
+    (loop_.merge.is_some() || loop_.only_accumulates()).then(|| Splittable {
+        dim,
+        carried: carried.collect(),
+        only_adds: loop_.merge.is_none(),
+    })
 }
 
 impl<'k> Survey<'k> {
@@ -169,6 +175,9 @@ impl<'k> Survey<'k> {
                     self.work.writes.push(write);
                 }
                 (&OpKind::Segment { outer, inner, total, .. }, _) => self.work.segments.push([outer, inner, total]),
+                (OpKind::Map(MapOp::Div, pair), Some(ty)) if self.is_above_exponential(pair[1]) => {
+                    self.vector(&ty.dims, trace, weight(MapOp::Reciprocal, ty.dtype))
+                }
                 (OpKind::Map(function, _), Some(ty)) => self.vector(&ty.dims, trace, weight(*function, ty.dtype)),
                 (OpKind::Reduce { input, .. } | OpKind::Cumsum { input, .. }, _) => {
                     self.vector(&self.kernel.ty(*input).dims, self.traces[input.index()], 1);
@@ -193,6 +202,13 @@ impl<'k> Survey<'k> {
             link: inputs().map(|input| input.link).max().unwrap_or(0),
             is_sums: operands.iter().any(keeps_sums),
         }
+    }
+
+    /// Whether `value` is the divisor of a sigmoid, which most often takes the hardware's reciprocal.
+    fn is_above_exponential(&self, value: Value) -> bool {
+        let maker = |value: &Value| self.traces[value.index()].maker;
+        let is_exponential = |term| matches!(maker(term), Some(OpKind::Map(MapOp::Exp | MapOp::Exp2, _)));
+        matches!(maker(&value), Some(OpKind::Map(MapOp::Add, terms)) if terms.iter().any(is_exponential))
     }
 
     fn repeated(&self, dims: &[Dim], depth: usize) -> Repeated {

@@ -30,6 +30,9 @@ impl Tracer {
         for name in &mut kernel.names {
             name.values = name.values.iter().filter_map(|value| numbers.get(value)).copied().collect();
         }
+        kernel
+            .moves
+            .retain_mut(|it| it.values_mut().all(|value| numbers.get(value).map(|new| *value = *new).is_some()));
         kernel.verify()?;
         Ok(kernel)
     }

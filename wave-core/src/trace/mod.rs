@@ -79,6 +79,8 @@ pub(crate) struct Tracer {
     clock: u32,
     /// How many have been appended.
     operations: usize,
+    /// How many of those compute a tile again at other indices. They have a limit of their own.
+    repeated: usize,
     views: Vec<View>,
     /// What each scratch tile holds now, and its dims.
     scratch: Vec<(Value, Vec<Dim>)>,
@@ -129,12 +131,13 @@ impl Tracer {
             id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
             location,
             blamed: None,
-            kernel: Kernel { signature, location, grid: vec![], values: vec![], names: vec![], body: Block::default() },
+            kernel: Kernel::empty(signature, location),
             dims: vec![],
             origins: vec![],
             frames: vec![Frame::default()],
             clock: 0,
             operations: 0,
+            repeated: 0,
             views: vec![],
             scratch: vec![],
             marks: HashMap::new(),

@@ -4,9 +4,12 @@
 //! or a rearranged tile, is made by emitting that function again with other values in place of those `Index`es.
 
 use super::{Handle, Tracer, union};
-use crate::ir::{Access, Atomic, Dim, MapOp, MemoryOrder, OpKind, Param, Type, Value, WriteMode};
+use crate::ir::{Access, Atomic, Dim, MapOp, MemoryOrder, Move, OpKind, Param, Type, Value, WriteMode};
 use crate::{DType, Error, Literal, limits};
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+
+/// A rearranged tile that takes more reads than this is better moved between threads.
+const MOST_READS_AGAIN: usize = 4;
 
 /// Some elements of a tensor.
 #[derive(Clone)]
@@ -88,12 +91,45 @@ impl Tracer {
     /// Puts the given indices in place of dims of a tile. The result is zero where one is out of range.
     pub fn reindex(&mut self, value: Value, bounds: &[Bound]) -> Value {
         let bounds = self.without_identities(bounds);
-        let moved = self.substitute(value, &bounds, &mut HashMap::new(), 0);
+        let is_too_long = self.repeated + self.length_of_recipe(value, &bounds) > limits::OPERATIONS;
+        let value = if is_too_long { self.held(value) } else { value };
+        let (operations, first_new, mut done) = (self.operations, self.kernel.values.len(), HashMap::new());
+        // What is computed again is not counted among the kernel's operations.
+        self.operations = 0;
+        let moved = self.substitute(value, &bounds, &mut done, 0);
+        (self.repeated, self.operations) = (self.repeated + self.operations, operations);
         let dtype = self.kernel.ty(value).dtype;
-        self.guard(&bounds).map_or(moved, |guard| {
+        let result = self.guard(&bounds).map_or(moved, |guard| {
             let zero = self.constant(Literal { dtype, bits: 0 });
             self.map(MapOp::Select, dtype, &[guard, moved, zero])
-        })
+        });
+        let reads = done.values().filter(|value| matches!(self.recipe(**value), Some(OpKind::Read { .. }))).count();
+        let (indices, dims) = self.gathered(value, &bounds);
+        if reads > MOST_READS_AGAIN && result.index() >= first_new && dims == self.kernel.ty(result).dims {
+            self.kernel.moves.push(Move { result, input: value, indices });
+        }
+        result
+    }
+
+    /// About how many operations would compute `value` again.
+    fn length_of_recipe(&self, value: Value, bounds: &[Bound]) -> usize {
+        let (mut open, mut seen) = (vec![value], HashSet::new());
+        while let Some(value) = open.pop() {
+            let is_changed = bounds.iter().any(|bound| self.kernel.ty(value).dims.contains(&bound.dim));
+            if is_changed && seen.insert(value) {
+                open.extend(self.recipe(value).into_iter().flat_map(OpKind::operands));
+            }
+        }
+        seen.len()
+    }
+
+    /// The indices of a `Gather` from `value`, and the dims of its result.
+    fn gathered(&self, value: Value, bounds: &[Bound]) -> (Vec<(Dim, Value)>, Vec<Dim>) {
+        let dims = &self.kernel.ty(value).dims;
+        let indices: Vec<_> = bounds.iter().filter(|b| dims.contains(&b.dim)).map(|b| (b.dim, b.index)).collect();
+        let kept = dims.iter().copied().filter(|dim| indices.iter().all(|index| index.0 != *dim));
+        let dims = union(self.dims_of(&indices.iter().map(|index| index.1).collect::<Vec<_>>()), kept);
+        (indices, dims)
     }
 
     /// `value`, as a tile that is moved between threads when it is rearranged, and never computed again.
@@ -168,8 +204,7 @@ impl Tracer {
 
     /// Computes `value` again at other indices. What cannot be computed again is gathered from its tile.
     fn substitute(&mut self, value: Value, bounds: &[Bound], done: &mut HashMap<Value, Value>, depth: usize) -> Value {
-        let ty = self.kernel.ty(value).clone();
-        let indices: Vec<_> = bounds.iter().filter(|b| ty.dims.contains(&b.dim)).map(|b| (b.dim, b.index)).collect();
+        let (ty, (indices, dims)) = (self.kernel.ty(value).clone(), self.gathered(value, bounds));
         if indices.is_empty() {
             return value;
         }
@@ -196,11 +231,7 @@ impl Tracer {
                 let input = self.substitute(input, bounds, done, depth + 1);
                 self.reduce(op, input, dim)
             }
-            _ => {
-                let kept = ty.dims.iter().copied().filter(|dim| indices.iter().all(|index| index.0 != *dim));
-                let dims = union(self.dims_of(&indices.iter().map(|index| index.1).collect::<Vec<_>>()), kept);
-                self.emit(OpKind::Gather { input: value, indices }, dims, ty.dtype)
-            }
+            _ => self.emit(OpKind::Gather { input: value, indices }, dims, ty.dtype),
         };
         done.insert(value, result);
         result

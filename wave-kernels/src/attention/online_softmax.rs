@@ -131,12 +131,12 @@ impl<A: Float> Attended<A> {
     /// The weighted mean of the values, or zeros for a query that sees no key.
     pub fn output(self) -> Register<(B, HKV, G, M, DV), A> {
         let Partial { total, acc, .. } = self.sums;
-        acc * select(total.eq(0.0), 0.0, reciprocal(total))
+        acc * select(total.eq(0.0), 0.0, fast_div(1.0, total))
     }
 
     /// The natural logarithm of each softmax's sum.
     pub fn lse(self) -> Register<(B, HKV, G, M), f32> {
-        (self.sums.top * self.unit.recip() + log2(self.sums.total) * LN_2).cast()
+        (self.sums.top * self.unit.recip() + fast_log2(self.sums.total) * LN_2).cast()
     }
 
     /// Writes both.

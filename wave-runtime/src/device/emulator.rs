@@ -8,6 +8,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use wave_core::ir::Signature;
+use wave_core::print::Log;
 use wave_core::{DType, Error, Result, Target};
 use wave_emulator::{Buffer, CodeObject, Counters, Estimate, Kernel, Launch, Options};
 
@@ -89,6 +90,8 @@ pub(crate) struct Session<'a> {
     emulator: &'a Emulator,
     code: &'a CodeObject,
     buffers: Vec<Buffer<'a>>,
+    /// The place of the first workspace among those.
+    first_workspace: usize,
     /// The names of the outputs and workspaces.
     written: Vec<String>,
     /// Whether an output may hold indices, by which a later launch finds its work.
@@ -104,6 +107,7 @@ struct Work {
     threads: u32,
     shared_bytes: u32,
     arguments: Vec<u8>,
+    log: Option<Log>,
 }
 
 /// The device address of a launch's argument or, after those, of a workspace. They lie far apart, so that a stray
@@ -173,6 +177,7 @@ impl Emulator {
             }
             let outputs = || signature.params.iter().zip(arguments).filter(|(param, _)| param.output);
             let mut written: Vec<_> = outputs().map(|(param, _)| param.name.clone()).collect();
+            let first_workspace = buffers.len();
             for (i, space) in spaces.iter_mut().enumerate() {
                 let name = format!("workspace {i}");
                 buffers.push(Buffer::writable(&name, space).at(address(arguments.len() + i, 0)));
@@ -180,7 +185,15 @@ impl Emulator {
             }
             let mut types = outputs().filter_map(|(_, argument)| Some(argument.tensor()?.dtype()));
             let has_indices = types.any(|dtype: DType| !dtype.is_float() && dtype.bytes() >= 4);
-            run(&mut Session { emulator: self, code, buffers, written, has_indices, skipped: Vec::new() })
+            run(&mut Session {
+                emulator: self,
+                code,
+                buffers,
+                first_workspace,
+                written,
+                has_indices,
+                skipped: Vec::new(),
+            })
         })
     }
 }
@@ -193,6 +206,7 @@ impl Session<'_> {
             threads: call.dispatch.threads,
             shared_bytes: call.dispatch.shared_bytes,
             arguments: call.arguments.into(),
+            log: call.dispatch.log.clone(),
         };
         if self.emulator.is_estimating() {
             let estimate = self.estimate(&work)?;
@@ -225,6 +239,9 @@ impl Session<'_> {
 
     fn run(&mut self, work: &Work) -> Result<()> {
         let report = self.emulate(work, Kernel::run)?;
+        if let Some(log) = &work.log {
+            log.show(self.bytes_of(log));
+        }
         self.emulator.counters.lock().extend(report.counters);
         if report.findings.is_empty() {
             return Ok(());
@@ -233,11 +250,18 @@ impl Session<'_> {
         Err(Error::new(format!("the check of `{}` failed\n{}", work.entry, findings.join("\n"))))
     }
 
+    fn bytes_of(&mut self, log: &Log) -> &mut [u8] {
+        self.buffers[self.first_workspace + log.buffer as usize].bytes_mut().expect("a workspace is writable")
+    }
+
     fn emulate<T: Send>(
         &mut self,
         work: &Work,
         task: fn(&Kernel, &Launch, &mut [Buffer], &Options) -> Result<T, wave_emulator::Error>,
     ) -> Result<T> {
+        if let Some(log) = &work.log {
+            self.bytes_of(log)[..Log::WORD].fill(0);
+        }
         let Emulation { check, counters, progress, interrupt, .. } = &self.emulator.options;
         let launch = Launch::packed([work.workgroups, 1, 1], [work.threads, 1, 1], &work.arguments);
         let launch = launch.dynamic_lds(work.shared_bytes);

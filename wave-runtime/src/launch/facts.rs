@@ -134,11 +134,15 @@ pub(super) fn choose(
     dynamic: &[bool],
     params: Vec<ParamFacts>,
 ) -> Facts {
+    let is_single = |dim: &Dim| lengths[dim.index()] == Some(1) && !dynamic[dim.index()];
     let of_dim = |i: usize| {
         let (cut, length) = (tiling.dims[i], lengths[i]);
         let along = signature.params.iter().zip(&params).filter_map(|(param, facts)| {
             let axes = param.axes.as_ref()?;
-            (axes[facts.unit_axis? as usize].index() == i).then_some((param, facts.aligned && axes.len() > 1))
+            let unit_axis = facts.unit_axis? as usize;
+            // A single column has no rows to align, and a tile of one element along it takes no vector.
+            let is_column = cut.tile == 1 && unit_axis + 1 < axes.len() && axes[unit_axis + 1..].iter().all(is_single);
+            (axes[unit_axis].index() == i).then_some((param, facts.aligned && axes.len() > 1 && !is_column))
         });
         let vectors = along.clone().filter(|row| row.1).map(|(param, _)| ALIGNMENT as u32 / param.dtype.bytes());
         let for_rows = vectors.filter(|&n| length.is_none_or(|len| len.is_multiple_of(n))).max().unwrap_or(1);

@@ -11,6 +11,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 use wave_core::compiled::{Arg, Dispatch};
 use wave_core::ir::{Expr, Param, Signature};
+use wave_core::print::Log;
 use wave_core::{Error, Result, Target};
 
 const WORKSPACE_ALIGNMENT: usize = 1024;
@@ -78,18 +79,31 @@ impl Plan {
         let address = |param: Param| arguments[param.index()].tensor().map_or(0, |tensor| tensor.address());
         match (device.engine(), &*self.loaded) {
             (Engine::Gpu(gpu, workspaces), Loaded::Gpu(module)) => gpu.entered(&mut || {
+                let stream = device.stream();
+                // The default stream cannot capture.
+                let captured = stream != Stream::DEFAULT && gpu.is_capturing(stream)?;
                 let start = |i: usize| sizes[..i].iter().map(|size| size.next_multiple_of(WORKSPACE_ALIGNMENT)).sum();
                 let queue = |base: u64| {
                     let places =
                         Places { tensor: &address, workspace: &|i| base + start(i) as u64, module: Some(&**module) };
-                    // SAFETY: the call is the plan's, and the key that found the plan holds all that its facts say.
-                    let launch = |call: &Call| unsafe { module.launch(call, device.stream()) };
+                    let launch = |call: &Call| {
+                        // SAFETY: the call is the plan's, and the key that found the plan holds all that its facts say.
+                        let launch = || unsafe { module.launch(call, stream) };
+                        let Some(log) = &call.dispatch.log else { return launch() };
+                        let address = (places.workspace)(log.buffer as usize);
+                        // SAFETY: a log's buffer has `Log::BYTES`, and is lent to this launch.
+                        unsafe { gpu.zero(address, Log::WORD, stream) }.and_then(|()| launch())?;
+                        if !captured {
+                            let mut bytes = vec![0; Log::BYTES];
+                            // SAFETY: as above.
+                            unsafe { gpu.download(address, &mut bytes, stream) }?;
+                            log.show(&bytes);
+                        }
+                        Ok(())
+                    };
                     self.dispatch(device.target(), &values, &places, |entry| module.resident(entry), launch)
                 };
                 let total: usize = start(sizes.len());
-                let stream = device.stream();
-                // The default stream cannot capture.
-                let captured = stream != Stream::DEFAULT && gpu.is_capturing(stream)?;
                 if captured {
                     // Nothing tells when the graph is gone, so its code stays loaded for good.
                     self.kept.call_once(|| std::mem::forget(self.loaded.clone()));

@@ -71,10 +71,14 @@ pub(super) fn specialise(
     let settings = constraints.settings().clone();
     lengths.fix(sizes(&kernel, &settings)?)?;
 
+    let fixed = hide(&lengths, &dynamic);
+    let moved = kernel.with_moves(&fixed).filter(|moved| Tiling::choose(moved, &settings, target, &fixed).is_ok());
+    let kernel = moved.map_or_else(|| kernel.clone(), Arc::new);
+
     // The proofs that keep workgroups apart need true lengths.
     let tiling = match general.is_some_and(|general| general.by_class && !kernel.touches_an_output_twice()) {
         true => tiling_of_class(&kernel, &settings, target, &lengths, &dynamic)?,
-        false => Tiling::choose(&kernel, &settings, target, &hide(&lengths, &dynamic))?,
+        false => Tiling::choose(&kernel, &settings, target, &fixed)?,
     };
     lengths.tile(tiling.dims.iter().map(|dim| dim.tile).collect())?;
     lengths.spread(&mut dynamic);

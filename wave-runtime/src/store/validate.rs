@@ -3,6 +3,7 @@
 use wave_core::DType;
 use wave_core::compiled::{Arg, Dispatch, Variant};
 use wave_core::ir::{Dim, Expr, MapOp, Param, Signature};
+use wave_core::print::Log;
 
 /// Above what any GPU takes, and too small for a count of workgroups to overflow.
 const LARGEST_CLUSTER: u32 = 1024;
@@ -30,8 +31,9 @@ pub(super) fn variant(signature: &Signature, variant: &Variant) -> bool {
                 && map.cut.is_none_or(|at| (1..map.axes.len()).contains(&(at as usize)))
         }
     };
-    let dispatch = |Dispatch { workgroups, cluster, args, .. }: &Dispatch| {
-        evaluates(workgroups) && *cluster <= LARGEST_CLUSTER && args.iter().all(arg)
+    let dispatch = |Dispatch { workgroups, cluster, args, log, .. }: &Dispatch| {
+        let has_room = |log: &Log| workspace.get(log.buffer as usize) == Some(&Expr::int(Log::BYTES as i64));
+        evaluates(workgroups) && *cluster <= LARGEST_CLUSTER && args.iter().all(arg) && log.iter().all(has_room)
     };
     (facts.dims.len(), tiles.len(), facts.params.len())
         == (signature.dims.len(), signature.dims.len(), signature.params.len())

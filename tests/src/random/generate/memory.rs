@@ -7,6 +7,7 @@ use super::{Data, Family, Generator, union};
 use crate::device::Placement;
 use wave::DType;
 use wave_core::Literal;
+use wave_core::ir::MemoryOrder::{AcqRel, Acquire, Relaxed, Release};
 use wave_core::ir::{Access, Atomic, Dim, Expr, MapOp, OpKind, Param, ParamInfo, WriteMode};
 
 impl Generator {
@@ -275,7 +276,8 @@ impl Generator {
             compares => (WriteMode::Exchange, (compares == 2).then_some(expected)),
         };
         let access = Access { mask: self.maybe_mask(dims, 20), ..self.access(own, &axes, Contents::Small, true) };
-        let (value, atomic) = (self.cover(value, dims).value, Atomic { expected, ..Atomic::default() });
+        let order = self.choices.weighted("order", &[(5, Relaxed), (1, Acquire), (1, Release), (1, AcqRel)]);
+        let (value, atomic) = (self.cover(value, dims).value, Atomic { expected, order });
         let old = self.emit(OpKind::Write { access, value, mode, each: vec![], atomic }, dims, own);
         self.cast(Tile::wild(old, own), dtype)
     }

@@ -99,7 +99,7 @@ impl Sample {
             choices: Choices::new(seed, edits),
             family: Family::of(seed),
             style: Style::Plain,
-            kernel: Kernel { signature, location, grid: vec![], values: vec![], names: vec![], body: Block::default() },
+            kernel: Kernel::empty(signature, location),
             dims: vec![],
             arguments: vec![],
             blocks: vec![vec![]],

@@ -12,6 +12,7 @@
 //!
 //! This file reads the dependences off the MLIR, and pins the new order with `sched_barrier`. `order` decides it.
 
+mod epilogue;
 mod order;
 
 use super::Emitter;
@@ -65,7 +66,7 @@ impl<'c> Emitter<'c, '_> {
         last: &mut OperationRef<'c, 'c>,
     ) {
         let (mut nodes, mut members) = (Vec::<Node>::new(), Vec::<Vec<usize>>::new());
-        let mut makers = FxHashMap::default();
+        let (mut makers, mut are_from_loads) = (FxHashMap::default(), Vec::new());
         for (i, op) in run.iter().enumerate() {
             let unit = self.unit_of(op);
             // A barrier is several operations.
@@ -74,7 +75,12 @@ impl<'c> Emitter<'c, '_> {
                 continue;
             }
             let results = op.operands().filter_map(|operand| OperationResult::try_from(operand).ok());
-            let operands = results.filter_map(|result| makers.get(&result.owner().to_raw().ptr)).copied().collect();
+            let operands: Vec<usize> =
+                results.filter_map(|result| makers.get(&result.owner().to_raw().ptr)).copied().collect();
+            let is_from_load = unit == Unit::GlobalLoad || operands.iter().any(|operand| are_from_loads[*operand]);
+            are_from_loads.push(is_from_load);
+            // Integers are most often addresses, which LLVM folds away. These convert a tile.
+            let unit = if is_from_load && unit == Unit::Free && works_on_bits(op) { Unit::Vector(1) } else { unit };
             makers.insert(op.to_raw().ptr, nodes.len());
             let takes = op.operands().filter_map(|operand| found.get(&id(operand))).copied().collect();
             let makes = op.results().filter_map(|result| left.get(&id(result.into()))).copied().collect();
@@ -141,6 +147,11 @@ impl<'c> Emitter<'c, '_> {
             _ => Unit::Effect,
         }
     }
+}
+
+fn works_on_bits(op: &Instruction) -> bool {
+    let name = op.name();
+    matches!(name.as_string_ref().as_str(), Ok("arith.addi" | "arith.andi" | "arith.shrsi" | "arith.remui"))
 }
 
 fn append<'c>(op: &mut Instruction<'c>, last: &mut OperationRef<'c, 'c>) {

@@ -38,6 +38,8 @@ pub(super) struct Node {
 /// In turns: how far a read of shared memory runs ahead of its use, and how long any access to it takes at least.
 const READ_AHEAD: u32 = 32;
 const SHARED_LATENCY: u32 = 16;
+/// The turns of matrix work that should lie between a load and its use.
+const LOAD_LATENCY: u32 = 112;
 /// The turns of matrix work that follow a step's last barrier, and so cover the next step's first reads.
 const AFTER_LAST_BARRIER: u32 = 32;
 
@@ -140,7 +142,7 @@ impl<'a> Step<'a> {
             (Unit::SharedRead | Unit::SharedWrite, Unit::Barrier) | (Unit::Shuffle, _) => self.gaps(SHARED_LATENCY),
             (Unit::SharedRead, _) => self.gaps(READ_AHEAD),
             (Unit::GlobalLoad, _) if self.is_used[node] && self.nodes[user].operands.contains(&node) => {
-                self.matrix.len()
+                self.gaps(LOAD_LATENCY)
             }
             // A result cannot be read while it is being written, nor as soon as it is.
             (Unit::Matrix, _) => 2,
@@ -194,6 +196,7 @@ impl<'a> Step<'a> {
             let room = if those(&[Unit::DirectLoad]).is_empty() { room } else { room / 2 };
             // Each load comes after the store that frees its registers.
             for (queue, lag) in queues.iter().zip([0, 1]) {
+                let room = queue.last().map_or(0, |last| room.min(latest[*last].saturating_sub(start)));
                 for (place, &access) in queue.iter().enumerate() {
                     let even = start + (2 * place + 1 + lag) * room / (2 * queue.len());
                     self.pin(access, even.min(latest[access]).max(start));
@@ -209,13 +212,19 @@ impl<'a> Step<'a> {
         *self.pinned[node].insert(gap.max(self.earliest[node]))
     }
 
-    /// Whether each node may go in any gap that has room. What only serves a store waits for that store.
+    /// Whether each node may go in any gap that has room. What only serves an access waits for that access, unless it
+    /// is a conversion of several steps, which would hold the matrix unit up there.
     fn fillers(&self) -> Vec<bool> {
         let mut is_wanted: Vec<_> =
             self.earliest.iter().zip(self.nodes).map(|(gap, node)| *gap > 0 || !node.makes.is_empty()).collect();
+        let mut depths = Vec::new();
+        for node in self.nodes {
+            let before = node.operands.iter().map(|operand| depths[*operand]).max().unwrap_or(0);
+            depths.push(before + u32::from(matches!(node.unit, Unit::Vector(_))));
+        }
         for (i, node) in self.nodes.iter().enumerate().rev() {
             let is_access = self.pinned[i].is_some() && node.unit != Unit::Matrix;
-            if is_wanted[i] && !is_access {
+            if is_wanted[i] && !is_access || node.unit == Unit::SharedWrite && depths[i] > 1 {
                 node.operands.iter().for_each(|operand| is_wanted[*operand] = true);
             }
         }

@@ -8,15 +8,25 @@
 //!                                   next = Load x[k + 2]
 //! ```
 
-use super::Pipeline;
+use super::{AHEAD_REGISTERS, Pipeline};
 use crate::program::{Builder, Kind, Op, Program, Value};
 use std::collections::HashSet;
+
+/// The clocks of a product that is long enough to hide its own loads. They then stay out of the short time between its
+/// barriers, in which L1 could not take them all, and their registers are free when the step ends.
+const LONG_PRODUCT: u64 = 2000;
+/// The further clocks that it needs if there is more to do with the loads than to store them.
+const DERIVING: u64 = 1000;
 
 /// The `Stage`s that are stored a step early, and the loads behind them.
 #[derive(Default)]
 pub(super) struct Early<'a> {
     pub stages: Vec<&'a Op>,
     pub loads: Vec<Value>,
+    /// What else the step computes from those loads, such as sums of squares. That is done early too, and carried.
+    pub derived: Vec<Value>,
+    /// Whether the loads start in the step that stores them, and not right after the stores of the step before.
+    pub loads_in_step: bool,
 }
 
 impl<'a> Pipeline<'a> {
@@ -38,21 +48,39 @@ impl<'a> Pipeline<'a> {
                 _ => tiles.extend(op.operands.iter().filter(|operand| !program.shape(**operand).is_empty())),
             }
         }
-        // Registers hold one step of each load, so no other use may want it for another step.
-        let mut from_loads: HashSet<_> = loads.iter().copied().collect();
-        for op in &self.body.ops {
-            let takes_one = op.uses().iter().any(|value| from_loads.contains(value));
-            if takes_one && op.results.first().is_some_and(|result| tiles.contains(result)) {
-                from_loads.insert(op.result());
-            } else if takes_one && !stages.iter().any(|stage| stage.results == op.results) {
-                return Early::default();
+        // Registers hold one step of each load, so all that needs it moves too.
+        let (mut from_loads, mut derived): (HashSet<_>, _) = (loads.iter().copied().collect(), Vec::new());
+        for op in self.body.ops.iter().filter(|op| !stages.iter().any(|stage| stage.results == op.results)) {
+            let taken: Vec<_> = op.uses().into_iter().filter(|value| from_loads.contains(value)).collect();
+            match op.results.first().filter(|result| self.movable.contains_key(result)) {
+                Some(result) if !matches!(op.kind, Kind::Stage(_)) => from_loads.extend(taken.first().map(|_| result)),
+                _ => derived.extend(taken),
             }
         }
-        let is_yielded = self.body.yields.iter().any(|value| from_loads.contains(value));
-        if is_yielded { Early::default() } else { Early { stages, loads } }
+        derived.extend(self.body.yields.iter().filter(|value| from_loads.contains(value)));
+        derived.sort();
+        derived.dedup();
+        let registers: u32 = derived.iter().map(|value| program.registers(*value)).sum();
+        let needs_late_load = |value: &Value| self.needs_any(*value, &|load| !loads.contains(&load));
+        if registers > AHEAD_REGISTERS || derived.iter().any(needs_late_load) {
+            return Early::default();
+        }
+        let long = LONG_PRODUCT + if derived.is_empty() { 0 } else { DERIVING };
+        let loads_in_step = slots == 1 && first.is_some_and(|first| matrix_clocks(program, first) >= long);
+        Early { stages, loads, derived, loads_in_step }
     }
 
-    /// Stores the `early` tiles of the step `ahead` of `step`, from their `loaded` registers, and starts the next loads.
+    /// Whether `value` is computed from a load of the step for which `is_wanted` holds.
+    fn needs_any(&self, value: Value, is_wanted: &dyn Fn(Value) -> bool) -> bool {
+        let mut needed = HashSet::from([value]);
+        self.body.ops.iter().rev().any(|op| {
+            let is_needed = op.results.iter().any(|result| needed.contains(result));
+            needed.extend(op.operands.iter().filter(|_| is_needed));
+            is_needed && matches!(op.kind, Kind::Load(_)) && is_wanted(op.result())
+        })
+    }
+
+    /// Stores the `early` tiles of the step `ahead` of `step`, from their `loaded` registers, and gives the derived values.
     pub(super) fn store_early(
         &self,
         b: &mut Builder,
@@ -69,6 +97,12 @@ impl<'a> Pipeline<'a> {
             let slot = Self::slot(b, stage, age, index);
             b.effect(Kind::StoreShared, &[tile, slot]);
         }
-        self.start_loads(b, &early.loads, step, ahead + 1, age.is_some())
+        self.replay(b, &early.derived, &mut renaming, guard)
     }
+}
+
+/// For how many clocks `product` keeps the matrix units busy.
+fn matrix_clocks(program: &Program, product: &Op) -> u64 {
+    let rate = |instruction| u64::from(program.target.matrix_rate(&instruction));
+    product.wave_instruction().map_or(0, |it| program.elements(&program.union(&product.operands)) / rate(it))
 }

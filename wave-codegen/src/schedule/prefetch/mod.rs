@@ -280,8 +280,10 @@ impl<'a> Pipeline<'a> {
         let loads: Vec<_> = self.loads.iter().map(|load| load.result()).filter(|x| !early.loads.contains(x)).collect();
         let first_loads = self.start_loads(b, &[&early.loads[..], &loads].concat(), range[0], 0, false);
         let (first_early, first_loads) = first_loads.split_at(early.loads.len());
-        let second_early = self.store_early(b, &early, first_early, (range[0], 0), (None, zero));
-        let inits = [own_inits, &[zero, last_slot, zero], first_loads, &second_early].concat();
+        let first_derived = self.store_early(b, &early, first_early, (range[0], 0), (None, zero));
+        let carried_early = if early.loads_in_step { &[] } else { &early.loads[..] };
+        let second_early = self.start_loads(b, carried_early, range[0], 1, false);
+        let inits = [own_inits, &[zero, last_slot, zero], first_loads, &second_early, &first_derived].concat();
 
         let (counter, carried) = b.open_loop(range, &inits);
         let (own, rest) = carried.split_at(own_inits.len());
@@ -291,6 +293,8 @@ impl<'a> Pipeline<'a> {
         let (&[read, write, store], loaded) = rest.split_first_chunk().expect("three slots are carried");
         let mut renaming: Renaming = self.body.args.iter().copied().zip([&[counter], own].concat()).collect();
         let (loaded, loaded_early) = loaded.split_at(loads.len());
+        let (loaded_early, derived) = loaded_early.split_at(carried_early.len());
+        renaming.extend(early.derived.iter().copied().zip(derived.iter().copied()));
         renaming.extend(loads.iter().copied().zip(loaded.iter().copied()));
         let (store, next_store) =
             if stored_depth == 1 { (zero, zero) } else { (store, next_slot(b, store, stored_depth)) };
@@ -311,6 +315,11 @@ impl<'a> Pipeline<'a> {
             self.start_copies(b, counter, depth - 1, Some(depth - 1), write);
         }
         let next_loads = self.start_loads(b, &loads, counter, 1, true);
+        let loaded_early = if early.loads_in_step {
+            self.start_loads(b, &early.loads, counter, 1, true)
+        } else {
+            loaded_early.to_vec()
+        };
         if b.program.target.hints {
             // Left alone, the scheduler sinks the loads to their uses.
             b.effect(Kind::Hint(Hint::Fence), &[]);
@@ -320,14 +329,17 @@ impl<'a> Pipeline<'a> {
         let last_use = self.body.ops.iter().rposition(uses_early).filter(|_| stored_depth == 1);
         let (before, after) = self.body.ops.split_at(last_use.map_or(0, |last| last + 1));
         Self::copy_the_rest(b, before, &mut renaming);
-        let next_early = self.store_early(b, &early, loaded_early, (counter, 1), (Some(stored_depth - 1), next_store));
+        let next_derived =
+            self.store_early(b, &early, &loaded_early, (counter, 1), (Some(stored_depth - 1), next_store));
+        let next_early = self.start_loads(b, carried_early, counter, 2, true);
         Self::copy_the_rest(b, after, &mut renaming);
         if !early.stages.is_empty() {
             // At the top of the next step, no product could run under it.
             b.effect(Kind::Barrier { global: false }, &[]);
         }
         let slots = [next_slot(b, read, depth), read, next_store];
-        let yields = [&renamed(&renaming, &self.body.yields), &slots[..], &next_loads, &next_early].concat();
+        let yields =
+            [&renamed(&renaming, &self.body.yields), &slots[..], &next_loads, &next_early, &next_derived].concat();
         let results = b.close_loop(range, &inits, yields);
         if has_copies {
             // Copies for steps that never came must land before their memory is used again.

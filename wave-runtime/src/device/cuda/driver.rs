@@ -130,9 +130,8 @@ functions! {
     cuFuncSetAttribute(function: CUfunction, attribute: CUfunction_attribute, value: i32);
     cuOccupancyMaxActiveBlocksPerMultiprocessor(count: *mut i32, function: CUfunction, threads: i32, shared: usize);
     cuOccupancyMaxActiveClusters(count: *mut i32, function: CUfunction, config: *const CUlaunchConfig);
-    cuLaunchKernel(
-        function: CUfunction, x: u32, y: u32, z: u32, width: u32, height: u32, depth: u32, shared: u32,
-        stream: CUstream, arguments: *mut *mut c_void, extra: *mut *mut c_void
+    cuLaunchKernelEx(
+        config: *const CUlaunchConfig, function: CUfunction, arguments: *mut *mut c_void, extra: *mut *mut c_void
     );
     cuTensorMapEncodeTiled(
         map: *mut CUtensorMap, dtype: CUtensorMapDataType, rank: u32, address: *mut c_void, lengths: *const u64,

@@ -82,24 +82,34 @@ impl Loaded {
             let mut size: sys::CUlaunchAttribute = std::mem::zeroed();
             size.id = sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
             (size.value.clusterDim.x, size.value.clusterDim.y, size.value.clusterDim.z) = (cluster, 1, 1);
-            let config = sys::CUlaunchConfig {
-                gridDimX: cluster * self.gpu.info.compute_units,
-                gridDimY: 1,
-                gridDimZ: 1,
-                blockDimX: threads,
-                blockDimY: 1,
-                blockDimZ: 1,
-                sharedMemBytes: shared_bytes,
-                hStream: null_mut(),
-                attrs: &mut size,
-                numAttrs: 1,
-            };
+            let config = launch_config(dispatch, cluster * self.gpu.info.compute_units, null_mut(), Some(&mut size));
             check(
                 driver::cuOccupancyMaxActiveClusters(&mut count, function, &config),
                 "counting the clusters that fit",
             )?;
             Ok((function, count.max(1) as u32 * cluster))
         }
+    }
+}
+
+/// The result points at `attribute`.
+fn launch_config(
+    dispatch: &Dispatch,
+    workgroups: u32,
+    stream: sys::CUstream,
+    attribute: Option<&mut sys::CUlaunchAttribute>,
+) -> sys::CUlaunchConfig {
+    sys::CUlaunchConfig {
+        gridDimX: workgroups,
+        gridDimY: 1,
+        gridDimZ: 1,
+        blockDimX: dispatch.threads,
+        blockDimY: 1,
+        blockDimZ: 1,
+        sharedMemBytes: dispatch.shared_bytes,
+        hStream: stream,
+        numAttrs: attribute.is_some().into(),
+        attrs: attribute.map_or(null_mut(), std::ptr::from_mut),
     }
 }
 
@@ -155,26 +165,17 @@ impl Module for Loaded {
 
     unsafe fn launch(&self, call: &Call, stream: Stream) -> Result<()> {
         let _current = self.gpu.enter()?;
-        let &Dispatch { ref entry, threads, shared_bytes, .. } = call.dispatch;
+        let &Dispatch { ref entry, threads, starts_early, .. } = call.dispatch;
         let pointer = |&offset: &usize| call.arguments[offset..].as_ptr() as *mut c_void;
         let mut arguments: SmallVec<[_; 64]> = call.offsets.iter().map(pointer).collect();
         let (function, grid, arguments) = (self.entries[call.entry].0, call.workgroups, arguments.as_mut_ptr());
+        // SAFETY: an attribute is plain data, and the one that zeros stand for is ignored.
+        let mut early: sys::CUlaunchAttribute = unsafe { std::mem::zeroed() };
+        early.id = sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+        early.value.programmaticStreamSerializationAllowed = 1;
+        let config = launch_config(call.dispatch, grid, stream.raw(), starts_early.then_some(&mut early));
         // SAFETY: by the caller's promise. The driver copies the arguments before it returns.
-        let status = unsafe {
-            driver::cuLaunchKernel(
-                function,
-                grid,
-                1,
-                1,
-                threads,
-                1,
-                1,
-                shared_bytes,
-                stream.raw(),
-                arguments,
-                null_mut(),
-            )
-        };
+        let status = unsafe { driver::cuLaunchKernelEx(&config, function, arguments, null_mut()) };
         check(status, format_args!("launching `{entry}` as {grid} workgroups of {threads} threads"))
     }
 }
