@@ -35,6 +35,8 @@ struct Case {
     run: Arc<dyn Fn(&Device) -> Outcome + Send + Sync>,
     /// Whether it is about compiled code, which the reference device has none of.
     compiled_only: bool,
+    /// Whether it would only repeat on other devices what cases that compile less show there.
+    reference_only: bool,
     /// Whether it launches code that was compiled earlier, which the simulator cannot run either.
     precompiled: bool,
     /// Whether it calls a GPU's driver. A capture forbids much to other threads, so it gets a process of its own.
@@ -48,7 +50,8 @@ struct Case {
 impl Case {
     fn new(name: impl Into<String>, run: impl Fn(&Device) -> Outcome + Send + Sync + 'static) -> Self {
         let (name, run) = (name.into().replace(' ', ","), Arc::new(run));
-        Self { name, run, compiled_only: false, precompiled: false, on_streams: false, on_request: false, shows: None }
+        let (compiled_only, reference_only, precompiled, on_streams, on_request, shows) = Default::default();
+        Self { name, run, compiled_only, reference_only, precompiled, on_streams, on_request, shows }
     }
 
     fn on_request(self) -> Self {
@@ -63,6 +66,10 @@ impl Case {
         Self { compiled_only: true, ..self }
     }
 
+    fn reference_only(self) -> Self {
+        Self { reference_only: true, ..self }
+    }
+
     fn precompiled(self) -> Self {
         Self { precompiled: true, ..self.compiled_only() }
     }
@@ -74,6 +81,7 @@ impl Case {
     fn suits(&self, device: &str) -> bool {
         match device {
             "reference" => !self.compiled_only,
+            _ if self.reference_only => false,
             _ if device.ends_with("emulator") => !self.on_streams,
             _ => !(self.precompiled && device.ends_with("simulator")),
         }
@@ -91,6 +99,7 @@ impl Case {
                 "shifts",
                 "printing::steps",
                 "library",
+                "gradients::library",
                 "examples",
                 "regressions",
                 "in_place",
@@ -156,6 +165,7 @@ fn main() -> ExitCode {
     let (mut trials, cases) = (host::trials(), device::cases());
     trials.push(Trial::test("random::race_free_kernels_stay_parallel", random::race_free_kernels_stay_parallel));
     trials.push(Trial::test("shifts::lags_where_it_may", device::lags_where_it_may));
+    trials.extend(device::gradient_refusals());
     for (prefix, device) in devices {
         for case in cases.iter().filter(|case| case.suits(prefix)) {
             let (name, run, absent) = (format!("{prefix}::{}", case.name), case.run.clone(), device.is_none());

@@ -1,7 +1,7 @@
 //! A compilation as data for `wave inspect`: texts whose lines know the user's line, and the tiles' layouts.
 
 use crate::program::{Digit, Op, Program, Value};
-use crate::{Request, backend, backoff, emit, emit_all};
+use crate::{Request, backend, emit, emit_all, subkernels};
 use melior::ir::operation::{OperationLike, OperationPrintingFlags};
 use std::collections::HashMap;
 use wave_core::{DType, Error, Location, Result, ir};
@@ -44,11 +44,10 @@ pub type LayoutDigit = (Option<usize>, u32, u32);
 
 /// Runs the stages as [`compile`](crate::compile) does.
 pub fn explain(request: &Request) -> Result<Explanation> {
-    let (choices, scheduled, _) = backoff::compile(request)?;
-    let (request, programs) = (&choices.over(request).request, scheduled.programs);
+    let scheduled = subkernels::without_spills(request)?;
     let context = backend::context();
     let (mut tiles, mut locations) = (Vec::new(), HashMap::new());
-    for program in &programs {
+    for program in &scheduled.programs {
         let mut note = |location| locations.insert(emit::locate(&context, location).to_string(), location);
         note(program.location);
         program.body.walk(&mut |op| {
@@ -56,7 +55,7 @@ pub fn explain(request: &Request) -> Result<Explanation> {
             tiles.extend(op.results.iter().filter_map(|result| tile_layout(program, op, *result)));
         });
     }
-    let mut module = emit_all(&context, &programs, request).0;
+    let mut module = emit_all(&context, &scheduled).0;
     let print = |with_locations| {
         let flags = OperationPrintingFlags::new().use_local_scope().enable_debug_info(with_locations, false);
         module.as_operation().to_string_with_flags(flags).map_err(|why| Error::new(format!("cannot print MLIR: {why}")))
@@ -68,7 +67,7 @@ pub fn explain(request: &Request) -> Result<Explanation> {
         let text = backend::assemble(&module, request.target)?;
         ptx = ptx_lines(&String::from_utf8_lossy(&text), &locations.into_values().collect::<Vec<_>>());
     }
-    Ok(Explanation { ir: ir_lines(request.kernel), mlir, ptx, tiles })
+    Ok(Explanation { ir: request.kernel.workers().iter().flat_map(ir_lines).collect(), mlir, ptx, tiles })
 }
 
 fn tile_layout(program: &Program, op: &Op, value: Value) -> Option<TileLayout> {

@@ -13,6 +13,7 @@ mod program;
 mod report;
 mod schedule;
 mod simulate;
+mod subkernels;
 mod tile;
 
 pub use explain::{Explanation, LayoutDigit, Line, TileLayout, explain};
@@ -22,6 +23,7 @@ pub use simulate::simulate;
 use melior::Context;
 use melior::ir::{Location, Module};
 use passes::Scheduled;
+use subkernels::Subkernels;
 use wave_core::compiled::{Dispatch, Variant};
 use wave_core::constraints::Settings;
 use wave_core::facts::Facts;
@@ -66,21 +68,40 @@ pub fn build() -> String {
 
 /// Compiles one variant of a kernel.
 pub fn compile(request: &Request) -> Result<Output> {
-    let (_, scheduled, output) = backoff::compile(request)?;
+    let (scheduled, output) = match request.kernel.subkernels.is_empty() {
+        true => backoff::compile(request).map(|(_, scheduled, output)| (scheduled, output))?,
+        false => subkernels::without_spills(request).and_then(|all| finish(&all, request).map(|output| (all, output)))?,
+    };
     Ok(Output { stages: scheduled.stages, ..output })
 }
 
 /// As [`compile`], and with a report on launches of that `extent`.
 pub fn compile_and_report(request: &Request, extent: Extent) -> Result<(Output, Report)> {
-    let (choices, scheduled, output) = backoff::compile(request)?;
-    let report = report::report(request, extent, &choices.over(request), &scheduled, &output.variant);
+    let alone = |request: &Request| {
+        let (choices, scheduled, output) = backoff::compile(request)?;
+        let report = report::report(request, extent, &choices.over(request), &scheduled, &output.variant);
+        Ok((scheduled, output, report))
+    };
+    let (scheduled, output, report) = match Subkernels::of(request)? {
+        None => alone(request)?,
+        Some(subkernels) => {
+            let mut reports = Vec::new();
+            let all = subkernels.scheduled(|own| {
+                let (scheduled, _, report) = alone(own)?;
+                reports.push(report);
+                Ok(scheduled)
+            })?;
+            let output = finish(&all, request)?;
+            (all, output, report::joined(request, reports))
+        }
+    };
     Ok((Output { stages: scheduled.stages, ..output }, report))
 }
 
 /// Takes a scheduled kernel through MLIR and LLVM.
-fn finish(Scheduled { programs, workspace, .. }: &Scheduled, request: &Request) -> Result<Output> {
-    let context = backend::context();
-    let (mut module, dispatches) = emit_all(&context, programs, request);
+fn finish(scheduled: &Scheduled, request: &Request) -> Result<Output> {
+    let (context, workspace) = (backend::context(), &scheduled.workspace);
+    let (mut module, dispatches) = emit_all(&context, scheduled);
     let mlir = request.keep_text.then(|| module.as_operation().to_string());
     backend::lower(&context, &mut module, request.target)?;
     let code = backend::assemble(&module, request.target)?;
@@ -91,15 +112,15 @@ fn finish(Scheduled { programs, workspace, .. }: &Scheduled, request: &Request) 
 
 /// Runs every stage that comes before MLIR, to learn whether the constraints can be met.
 pub fn fits(request: &Request) -> Result<()> {
-    backoff::schedule(request).map(drop)
+    subkernels::schedule(request).map(drop)
 }
 
-fn emit_all<'c>(context: &'c Context, programs: &[program::Program], request: &Request) -> (Module<'c>, Vec<Dispatch>) {
+fn emit_all<'c>(context: &'c Context, Scheduled { programs, settings, .. }: &Scheduled) -> (Module<'c>, Vec<Dispatch>) {
     let module = Module::new(Location::unknown(context));
     let mut dispatches = Vec::new();
     for (number, program) in programs.iter().enumerate() {
         let entry = entry_name(program, &programs[..number]);
-        dispatches.push(emit::emit(context, &module, program, request.settings, entry));
+        dispatches.push(emit::emit(context, &module, program, &settings[number], entry));
     }
     (module, dispatches)
 }
@@ -107,7 +128,7 @@ fn emit_all<'c>(context: &'c Context, programs: &[program::Program], request: &R
 /// The symbol of a dispatch that follows those `before`. The prefix keeps it clear of the assemblers' own words.
 fn entry_name(program: &program::Program, before: &[program::Program]) -> String {
     let plain: String = program.name.chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '_' }).collect();
-    match before.iter().filter(|other| other.is_repack == program.is_repack).count() {
+    match before.iter().filter(|other| other.is_repack == program.is_repack && other.name == program.name).count() {
         number if program.is_repack => format!("wave_{plain}_repack_{number}"),
         0 => format!("wave_{plain}"),
         1 => format!("wave_{plain}_merge"),

@@ -20,9 +20,12 @@ pub(crate) struct Attempt<'a> {
 }
 
 /// A kernel after every pass.
+#[derive(Default)]
 pub(crate) struct Scheduled {
     /// One for each dispatch.
     pub programs: Vec<Program>,
+    /// The constraints of each.
+    pub settings: Vec<Settings>,
     /// The bytes of each temporary buffer.
     pub workspace: Vec<ir::Expr>,
     /// Each pass's name and result, if text was asked for.
@@ -71,7 +74,7 @@ pub(crate) fn run(attempt: &Attempt) -> Result<Scheduled> {
         stages.extend(own_stages);
         programs.push(program);
     }
-    Ok(Scheduled { programs, workspace, stages })
+    Ok(Scheduled { settings: vec![attempt.request.settings.clone(); programs.len()], programs, workspace, stages })
 }
 
 /// Runs every pass on one dispatch, and gives each one's name and result, if text was asked for.

@@ -97,6 +97,8 @@ settings! {
     group: u32,
     /// Whether workgroups with longer loops start first.
     longest_first: bool,
+    /// Whether every launch must give the same bits. A kernel that cannot is then an error.
+    deterministic: bool,
     /// Whether the code traps when a wait lasts for seconds, in place of hanging.
     watchdog: bool,
 }
@@ -209,6 +211,12 @@ impl Constraints {
         let lists = LISTS.iter().zip([&s.dynamic, &s.shared, &s.registers]);
         let lists = lists.flat_map(|(name, items)| items.iter().map(|item| (name.to_string(), item.clone())));
         per_dim.chain(lists).chain(s.switches()).collect()
+    }
+
+    /// Its `size` and `dynamic` constraints.
+    #[doc(hidden)]
+    pub fn on_lengths(&self) -> Self {
+        Self(Settings { size: self.0.size.clone(), dynamic: self.0.dynamic.clone(), ..Settings::default() })
     }
 
     /// Whether `name` is meant for [`set`](Self::set).

@@ -1,16 +1,19 @@
 //! What `#[wave]` makes of a function: its IR, and its default constraints.
 
-use crate::constraints::Constraints;
+use crate::constraints::{Constraints, Settings};
+use crate::gradient::{self, Backward, Wrt};
 use crate::ir::{Kernel, Signature};
 use crate::lang::Dim;
-use crate::{Result, Target};
+use crate::{Error, Result, Target};
 use std::sync::Arc;
 
 /// A kernel before it is compiled. Clones share everything.
 #[derive(Clone)]
 pub struct Definition {
-    name: &'static str,
+    name: Arc<str>,
     traced: Result<Arc<Kernel>>,
+    /// What a backward kernel is made from.
+    backward: Option<Arc<Backward>>,
     defaults: Arc<dyn Fn(&Problem) -> Constraints + Send + Sync>,
 }
 
@@ -21,17 +24,45 @@ impl Definition {
         traced: Result<Kernel>,
         defaults: impl Fn(&Problem) -> Constraints + Send + Sync + 'static,
     ) -> Self {
-        Self { name, traced: traced.map(Arc::new), defaults: Arc::new(defaults) }
+        Self { name: name.into(), traced: traced.map(Arc::new), backward: None, defaults: Arc::new(defaults) }
     }
 
     /// The function's name.
-    pub fn name(&self) -> &'static str {
-        self.name
+    pub fn name(&self) -> &str {
+        &self.name
     }
 
     /// The verified IR, or the first mistake in the body. This is cheap.
     pub fn trace(&self) -> Result<Arc<Kernel>> {
         self.traced.clone()
+    }
+
+    /// The IR to compile under `settings`, for the `lengths` that are known. Only a backward kernel's depends on those.
+    pub fn arranged(&self, settings: &Settings, lengths: &[Option<u32>]) -> Result<Arc<Kernel>> {
+        if let Some(backward) = &self.backward {
+            return backward.arranged(settings, lengths).map(Arc::new);
+        }
+        let kernel = self.trace()?;
+        match kernel.unordered_atomic().filter(|_| settings.deterministic == Some(true)) {
+            Some(location) => Err(Error::new("`deterministic` cannot be met: what this gives depends on the order of workgroups")
+                .at(location)
+                .help("reduce with `sum`, or leave `deterministic` out")),
+            None => Ok(kernel),
+        }
+    }
+
+    /// The kernel that also saves what its backward kernel needs, and that backward kernel. Of the attribute's constraints,
+    /// the second keeps those on lengths.
+    pub fn gradient(&self, wrt: &Wrt) -> Result<[Self; 2]> {
+        let (forward, backward) = gradient::derive(&*self.trace()?, wrt)?;
+        let (kernel, defaults) = (backward.for_any_lengths()?, self.defaults.clone());
+        let backward = Self {
+            name: kernel.signature.name.as_str().into(),
+            traced: Ok(Arc::new(kernel)),
+            backward: Some(Arc::new(backward)),
+            defaults: Arc::new(move |problem| defaults(problem).on_lengths()),
+        };
+        Ok([Self { traced: Ok(Arc::new(forward)), ..self.clone() }, backward])
     }
 
     /// The constraints that the attribute gives for `problem`.

@@ -35,18 +35,51 @@ pub struct Shift {
     pub rescales_a_product: bool,
 }
 
+/// A maximum that no result depends on, if every type had room for every number.
+pub(crate) struct Independent {
+    /// The result of a loop or of a reduction.
+    pub maximum: Value,
+    forms: Vec<Form>,
+}
+
+impl Independent {
+    /// The `p` for which `value` is 2 to the power of `p` times the maximum, times something that does not depend on it.
+    pub fn power(&self, value: Value) -> Option<f64> {
+        self.forms[value.index()].times().map(|coefficients| coefficients[NEW])
+    }
+}
+
 /// The shifts of all the loops of `kernel`.
 pub fn find(kernel: &Kernel) -> Vec<Shift> {
-    let (mut loops, mut definitions) = (Vec::new(), HashMap::new());
+    let of_a_loop = |(_, analysis): (Value, Analysis)| analysis.carrier.map(|_| analysis.shift);
+    analyses(kernel, &kernel.definitions(), true).into_iter().filter_map(of_a_loop).collect()
+}
+
+/// The running maxima of `kernel` that no result depends on, and its plain ones.
+pub(crate) fn independent(kernel: &Kernel) -> Vec<Independent> {
+    let independent = |(maximum, analysis): (Value, Analysis)| Independent { maximum, forms: analysis.forms };
+    analyses(kernel, &kernel.definitions(), false).into_iter().map(independent).collect()
+}
+
+/// Each maximum that no result depends on, with its analysis.
+fn analyses<'k>(kernel: &'k Kernel, definitions: &'k Definitions, may_lag: bool) -> Vec<(Value, Analysis<'k>)> {
+    let mut found = Vec::new();
     kernel.body.walk(&mut |op| {
-        definitions.extend(op.results.iter().map(|result| (*result, &op.kind)));
-        if let OpKind::Loop(l) = &op.kind {
-            loops.extend((0..l.inits.len()).map(|place| (&**l, place)));
+        for (place, &maximum) in op.results.iter().enumerate() {
+            let analysis = match &op.kind {
+                OpKind::Loop(l) => Analysis::of_a_loop(kernel, definitions, l, place),
+                &OpKind::Reduce { op: ReduceOp::Max, input, .. } if !may_lag => {
+                    Some(Analysis::new(kernel, definitions, [maximum; 3], input))
+                }
+                _ => None,
+            };
+            found.extend(analysis.and_then(|it| Analysis { may_lag, ..it }.run()).map(|it| (maximum, it)));
         }
     });
-    let check = |(l, place)| Analysis::new(kernel, &definitions, l, place)?.run();
-    loops.into_iter().filter_map(check).collect()
+    found
 }
+
+type Definitions<'k> = HashMap<Value, &'k OpKind>;
 
 /// Factors of the old maximum, of the other old one in a merge, and of the new one.
 type Coefficients = [f64; 3];
@@ -134,10 +167,11 @@ fn scaled(coefficients: Option<Coefficients>, factor: f64) -> Option<Coefficient
 
 struct Analysis<'k> {
     kernel: &'k Kernel,
-    definitions: &'k HashMap<Value, &'k OpKind>,
-    l: &'k Loop,
-    /// The place of the maximum among the carried values.
-    place: usize,
+    definitions: &'k Definitions<'k>,
+    /// The loop of a running maximum, and its place among the carried values.
+    carrier: Option<(&'k Loop, usize)>,
+    /// Whether each type must have room for the values to grow.
+    may_lag: bool,
     shift: Shift,
     /// What the maximum is taken of.
     elements: Value,
@@ -147,25 +181,29 @@ struct Analysis<'k> {
 impl<'k> Analysis<'k> {
     const MAXIMUM: Form = Form::Plus([0.0, 0.0, 1.0]);
 
-    fn new(kernel: &'k Kernel, definitions: &'k HashMap<Value, &OpKind>, l: &'k Loop, place: usize) -> Option<Self> {
+    fn new(kernel: &'k Kernel, definitions: &'k Definitions, [old, of_step, new]: [Value; 3], elements: Value) -> Self {
+        let shift = Shift { old, of_step, new, growth: 0.0, rescales_a_product: false };
+        let forms = vec![Form::Free; kernel.values.len()];
+        Self { kernel, definitions, carrier: None, may_lag: false, shift, elements, forms }
+    }
+
+    fn of_a_loop(kernel: &'k Kernel, definitions: &'k Definitions, l: &'k Loop, place: usize) -> Option<Self> {
         let (old, new) = (l.body.args[1 + place], l.body.yields[place]);
         let OpKind::Map(MapOp::Max, pair) = definitions.get(&new)? else { return None };
         let of_step = pair[1 - pair.iter().position(|operand| *operand == old)?];
         let &&OpKind::Reduce { op: ReduceOp::Max, input: elements, .. } = definitions.get(&of_step)? else {
             return None;
         };
-        let shift = Shift { old, of_step, new, growth: 0.0, rescales_a_product: false };
-        let analysis =
-            Self { kernel, definitions, l, place, shift, elements, forms: vec![Form::Free; kernel.values.len()] };
+        let analysis = Self { carrier: Some((l, place)), ..Self::new(kernel, definitions, [old, of_step, new], elements) };
         let starts_as_a_number = analysis.constant(l.inits[place]).is_some_and(|init| !init.is_nan());
         (starts_as_a_number && kernel.ty(new) == kernel.ty(of_step)).then_some(analysis)
     }
 
-    fn run(mut self) -> Option<Shift> {
+    fn run(mut self) -> Option<Self> {
         self.block(&self.kernel.body)?;
         let factors = self.forms.iter().filter_map(|form| form.times()).flatten();
         self.shift.growth = factors.fold(0.0, |most, factor| factor.abs().max(most));
-        Some(self.shift).filter(|shift| shift.growth > 0.0)
+        Some(self).filter(|analysis| analysis.shift.growth > 0.0)
     }
 
     fn form(&self, value: Value) -> Form {
@@ -188,7 +226,7 @@ impl<'k> Analysis<'k> {
     fn block(&mut self, block: &'k Block) -> Option<()> {
         for op in &block.ops {
             match &op.kind {
-                OpKind::Loop(l) if std::ptr::eq(&**l, self.l) => self.own_loop(op)?,
+                OpKind::Loop(l) if self.carrier.is_some_and(|(own, _)| std::ptr::eq(&**l, own)) => self.own_loop(op)?,
                 OpKind::Loop(_) | OpKind::If { .. } => {
                     self.are_free(&op.kind.operands())?;
                     for inner in op.kind.blocks() {
@@ -204,7 +242,7 @@ impl<'k> Analysis<'k> {
     }
 
     fn own_loop(&mut self, op: &'k Op) -> Option<()> {
-        let (l, place) = (self.l, self.place);
+        let (l, place) = self.carrier?;
         // A sum that starts at zero has whichever form the first step gives it.
         let mut carried: Vec<_> = l.inits.iter().map(|init| self.form(*init)).collect();
         carried[place] = Self::MAXIMUM.with_maximum(OLD);
@@ -238,10 +276,9 @@ impl<'k> Analysis<'k> {
     fn value(&self, kind: &OpKind, result: Value) -> Form {
         let (rows, dims) = (&self.kernel.ty(self.shift.new).dims, |value: Value| &self.kernel.ty(value).dims);
         let keeps_rows = |summed: &[Dim]| summed.iter().all(|dim| !rows.contains(dim));
+        let merged = self.carrier.and_then(|(l, place)| Some(l.merge.as_ref()?.yields[place]));
         match *kind {
-            _ if result == self.shift.new || self.l.merge.iter().any(|it| it.yields[self.place] == result) => {
-                Self::MAXIMUM
-            }
+            _ if result == self.shift.new || Some(result) == merged => Self::MAXIMUM,
             OpKind::Const(literal) if literal.to_f64() == 0.0 => Form::Zero,
             OpKind::Broadcast(x) => self.form(x),
             _ if self.are_free(&kind.operands()).is_some() => match kind {
@@ -295,7 +332,7 @@ impl<'k> Analysis<'k> {
             (DType::F16, OpKind::Map(MapOp::Cast, operands)) => self.is_weight(operands[0]),
             _ => false,
         };
-        if has_room || form.is_free() { form } else { Form::Unknown }
+        if has_room || !self.may_lag || form.is_free() { form } else { Form::Unknown }
     }
 
     /// Whether `value` is an exponential of the elements less their maximum, or zero.

@@ -30,7 +30,7 @@ pub fn layer_norm<T: Float<Accumulator: Float>>(
     out: &mut Memory<(R, C), T>,
 ) {
     // The mean of a row that lies far from zero is rounded by more than the row varies, so bring the row near zero first.
-    let x = read(x).cast::<T::Accumulator>() - typical_element(x);
+    let x = read(x).cast::<T::Accumulator>() - stop_gradient(typical_element(x));
     write((normalised(x - mean(x), epsilon) * each_row(weight) + each_row(bias)).cast::<T>(), out);
 }
 

@@ -1,7 +1,7 @@
 //! Compiled kernels in one file, for programs that have no compiler.
 
 use crate::kernel::quote_source;
-use crate::{AnyKernel, Constraints, Error, Result, Target, compiled, warnings};
+use crate::{AnyGradient, AnyKernel, Constraints, Error, Result, Target, compiled, warnings};
 use rayon::prelude::*;
 use std::fmt;
 use std::path::Path;
@@ -51,6 +51,14 @@ impl Bundle {
         self.0.merge(Contents { kernels: [(name.into(), bundled)].into() })
     }
 
+    /// [Adds](Self::add) the two kernels of `gradient`, as `NAME_forward` and `NAME_backward`.
+    pub fn add_gradient(&mut self, name: &str, gradient: impl AsRef<AnyGradient>, targets: &[Target]) -> Result<()> {
+        let mut both = Self::new();
+        both.add(&format!("{name}_forward"), gradient.as_ref().forward_kernel(), targets)?;
+        both.add(&format!("{name}_backward"), gradient.as_ref().backward_kernel(), targets)?;
+        self.merge(both)
+    }
+
     /// Takes in the kernels of `other`, as if they were [added](Self::add).
     pub fn merge(&mut self, other: Self) -> Result<()> {
         self.0.merge(other.0)
@@ -70,6 +78,11 @@ impl Bundle {
     pub fn kernel(&self, name: &str) -> Result<AnyKernel> {
         // SAFETY: the compiler made it, or whoever read it vouched for it.
         Ok(AnyKernel::precompiled(unsafe { Launcher::bundled(self.find(name)?.clone()) }))
+    }
+
+    /// The gradient that was [added](Self::add_gradient) as `name`.
+    pub fn gradient(&self, name: &str) -> Result<AnyGradient> {
+        AnyGradient::from_kernels(self.kernel(&format!("{name}_forward"))?, self.kernel(&format!("{name}_backward"))?)
     }
 
     /// The contents of its file.

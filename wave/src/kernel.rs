@@ -46,7 +46,7 @@ pub struct Parameter {
 
 impl Parameter {
     /// As in `In<f16>`.
-    fn kind(&self) -> String {
+    pub(crate) fn kind(&self) -> String {
         let kind = if self.output { "Out" } else { self.dims.as_ref().map_or("Scalar", |_| "In") };
         format!("{kind}<{}>", self.dtype)
     }
@@ -113,7 +113,7 @@ impl<A> Kernel<A> {
 }
 
 impl AnyKernel {
-    fn new(definition: Definition, overrides: Constraints) -> Self {
+    pub(crate) fn new(definition: Definition, overrides: Constraints) -> Self {
         // SAFETY: the code is the compiler's.
         let launcher =
             unsafe { Launcher::new(definition.clone(), overrides.clone(), compiled::on_demand, compiled::SIMULATOR) };
@@ -205,6 +205,12 @@ impl AnyKernel {
     /// The IR, as text for reading.
     pub fn ir(&self) -> Result<String> {
         Ok(self.traced()?.to_string())
+    }
+
+    /// The shape of each argument, as far as the first ones decide it. A scalar may stand for a tensor among those.
+    #[doc(hidden)]
+    pub fn shapes(&self, first: &[Argument]) -> Result<Vec<Result<Vec<usize>>>> {
+        self.launcher()?.shapes(first).map_err(quote_source)
     }
 
     /// The IR.

@@ -12,11 +12,13 @@
 pub mod args;
 mod bundle;
 mod compiled;
+mod gradient;
 mod kernel;
 mod warnings;
 
 pub use bundle::Bundle;
 pub use compiled::Compiled;
+pub use gradient::{AnyGradient, Gradient, Saved};
 #[doc(hidden)]
 pub use kernel::read_source;
 pub use kernel::{AnyKernel, Kernel, Parameter};
@@ -24,6 +26,7 @@ pub use warnings::set_warnings;
 pub use wave_core::{Bits, DType, Element, Float, Int, Number};
 pub use wave_core::{Constraints, Error, MmaInstruction, Problem, Result, Target};
 pub use wave_core::{bf16, f8E4M3, f8E4M3FNUZ, f8E5M2, f8E5M2FNUZ, f16};
+pub use wave_core::gradient::Wrt;
 pub use wave_core::{lang, report};
 pub use wave_emulator::{Activity, Counters, Estimate, HotLoop, InstructionCounts, LineEstimate, Span, WaveTimeline};
 pub use wave_macros::{State, dims, wave};

@@ -11,6 +11,7 @@ mod conversion;
 mod driver;
 mod edges;
 mod extremes;
+mod gradients;
 mod hopper_edges;
 mod in_place;
 mod language;
@@ -41,6 +42,7 @@ mod user_kernels;
 mod views;
 mod while_loops;
 
+pub use gradients::{Problem, refusals as gradient_refusals};
 pub use library::Check;
 pub use placement::{Placed, Placement};
 pub use shifts::lags_where_it_may;
@@ -75,6 +77,7 @@ pub fn cases() -> Vec<Case> {
         ("control", control::all()),
         ("views", views::all()),
         ("language", language::all()),
+        ("gradients", gradients::all()),
         ("library", library::all()),
         ("library::attention", attention::all()),
         ("library::layers", layers::all()),

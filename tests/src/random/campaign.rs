@@ -30,6 +30,9 @@ struct Options {
     /// Skips the seeds of the other families.
     #[arg(long)]
     only: Option<Family>,
+    /// Compares the gradients of other random kernels with finite differences. Their failures are not made small.
+    #[arg(long, conflicts_with_all = ["only", "edits", "print", "shrink"])]
+    gradients: bool,
     /// The number of processes.
     #[arg(long, default_value_t = 1)]
     jobs: usize,
@@ -91,7 +94,7 @@ fn run(options: &Options) -> Result<ExitCode, Box<dyn std::error::Error>> {
         device => device,
     };
     if options.worker {
-        return Ok(serve(&device).map(|()| ExitCode::SUCCESS)?);
+        return Ok(serve(&device, options.gradients).map(|()| ExitCode::SUCCESS)?);
     }
     let (start, seeds, verdicts) = (Instant::now(), Mutex::new(seeds), Mutex::new(BTreeMap::new()));
     let in_time = || options.stop_after.is_none_or(|seconds| start.elapsed().as_secs() < seconds);
@@ -103,15 +106,14 @@ fn run(options: &Options) -> Result<ExitCode, Box<dyn std::error::Error>> {
         let mut shrunk = shrunk.lock().expect("no thread panics");
         *shrunk.entry(verdict.kind()).and_modify(|count| *count += 1).or_default() < SHRUNK_OF_A_KIND
     };
+    let shrinks = options.shrink > 0 && options.edits.is_empty() && !options.gradients;
     let work = || {
-        let mut worker = Worker::new(&options.device, limits);
+        let mut worker = Worker::new(&options.device, options.gradients, limits);
         while let Some(seed) = { seeds.lock().expect("no thread panics").next() }.filter(|_| in_time()) {
             let (began, verdict) = (Instant::now(), worker.judge(seed, &options.edits));
             times.lock().expect("no thread panics").push((began.elapsed(), seed));
             match &verdict {
-                Verdict::Failed(text) if options.shrink == 0 || !options.edits.is_empty() || !is_new(&verdict) => {
-                    println!("seed {seed}: {text}")
-                }
+                Verdict::Failed(text) if !shrinks || !is_new(&verdict) => println!("seed {seed}: {text}"),
                 Verdict::Failed(_) => {
                     let time = Duration::from_secs(options.shrink);
                     println!("{}", shrink(seed, verdict.clone(), time, |edits| worker.judge(seed, edits)));

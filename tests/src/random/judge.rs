@@ -57,7 +57,7 @@ pub fn judge(sample: &Sample, device: &Device, compiled: &dyn Fn()) -> Verdict {
 }
 
 /// A refusal points at a line and says what would work. The checker, the drivers and a fault in wave do not.
-fn is_refusal(error: &Error) -> bool {
+pub fn is_refusal(error: &Error) -> bool {
     error.location().is_some() && error.advice().is_some_and(|advice| !advice.contains("fault in wave"))
 }
 

@@ -3,6 +3,7 @@
 pub mod campaign;
 mod choices;
 mod generate;
+pub mod gradients;
 mod judge;
 mod shrink;
 mod source;

@@ -5,6 +5,7 @@
 
 use super::choices::Edits;
 use super::generate::Sample;
+use super::gradients;
 use super::judge::{Verdict, judge};
 use std::io::{BufRead, BufReader, Read, Seek, Write};
 use std::process::{Child, Command, Stdio};
@@ -13,10 +14,13 @@ use std::time::{Duration, Instant};
 use wave::Device;
 
 /// The worker's side. It ends when its input does, and says when a fault has spoilt its GPU context.
-pub fn serve(device: &Device) -> std::io::Result<()> {
+pub fn serve(device: &Device, of_gradients: bool) -> std::io::Result<()> {
     for line in std::io::stdin().lines() {
         let (seed, edits) = serde_json::from_str(&line?)?;
-        let verdict = judge(&Sample::new(seed, edits), device, &|| println!());
+        let verdict = match of_gradients {
+            true => gradients::judge(seed, device),
+            false => judge(&Sample::new(seed, edits), device, &|| println!()),
+        };
         let spoilt = device.synchronize().is_err();
         println!("{}", serde_json::to_string(&(verdict, spoilt))?);
     }
@@ -35,6 +39,7 @@ pub struct Limits {
 /// Starts a process when it needs one.
 pub struct Worker<'a> {
     device: &'a str,
+    of_gradients: bool,
     limits: Limits,
     process: Option<Process>,
 }
@@ -77,8 +82,8 @@ impl Drop for Process {
 }
 
 impl<'a> Worker<'a> {
-    pub fn new(device: &'a str, limits: Limits) -> Self {
-        Self { device, limits, process: None }
+    pub fn new(device: &'a str, of_gradients: bool, limits: Limits) -> Self {
+        Self { device, of_gradients, limits, process: None }
     }
 
     pub fn judge(&mut self, seed: u64, edits: &Edits) -> Verdict {
@@ -90,6 +95,7 @@ impl<'a> Worker<'a> {
         let mut command = Command::new(std::env::current_exe()?);
         command
             .args(["random", "--worker", "--device", self.device])
+            .args(self.of_gradients.then_some("--gradients"))
             .envs([("RAYON_NUM_THREADS", "1"), ("RUST_BACKTRACE", "0")]);
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(errors.try_clone()?).spawn()?;
         let (output, (sender, lines)) = (BufReader::new(child.stdout.take().expect("it is piped")), channel());

@@ -13,6 +13,7 @@ mod work;
 use crate::backend::RegisterCounts;
 use crate::passes::{Attempt, Scheduled};
 use crate::program::{Kind, Program};
+use crate::subkernels::Subkernels;
 use crate::{Request, backoff};
 use wave_core::compiled::Variant;
 use wave_core::report::{Dispatch, Product, Remark, Report};
@@ -55,23 +56,46 @@ pub(crate) fn report(
     report.remarks.extend(smaller_tiles(request, made.request.tiling));
     report.remarks.extend(constraints::unmet(&made.request, &scheduled.programs));
     report.remarks.extend(idle::remark(request, extent, variant));
-
-    let mut said = std::collections::HashSet::new();
-    report.remarks.retain(|remark| said.insert((remark.location(), remark.message().to_owned())));
-    report.remarks.sort_by_key(|remark| (!remark.is_warning(), remark.location().file(), remark.location().line()));
+    sort_remarks(&mut report.remarks);
     report
+}
+
+/// The report of a kernel, from those of its subkernels. Its tiles and bounds are those of the one with the most products.
+pub(crate) fn joined(request: &Request, reports: Vec<Report>) -> Report {
+    let products = |report: &&Report| report.dispatches.iter().map(|it| it.products.len()).sum::<usize>();
+    let main = reports.iter().max_by_key(products).expect("there are subkernels");
+    let mut all = Report::new(&request.kernel.signature.name, request.target);
+    (all.tiles, all.bounds) = (main.tiles.clone(), main.bounds.clone());
+    for report in reports {
+        all.dispatches.extend(report.dispatches);
+        all.remarks.extend(report.remarks);
+    }
+    sort_remarks(&mut all.remarks);
+    all
+}
+
+fn sort_remarks(remarks: &mut Vec<Remark>) {
+    let mut said = std::collections::HashSet::new();
+    remarks.retain(|remark| said.insert((remark.location(), remark.message().to_owned())));
+    remarks.sort_by_key(|remark| (!remark.is_warning(), remark.location().file(), remark.location().line()));
 }
 
 /// The warnings about `variant`, which may have come from the cache. With `of_constraints` the passes run again, but
 /// LLVM never does.
 pub fn warnings(request: &Request, extent: Extent, variant: &Variant, of_constraints: bool) -> Vec<Remark> {
-    let mut remarks = Vec::new();
-    if let Some(Ok((choices, scheduled))) = of_constraints.then(|| backoff::schedule(request)) {
-        remarks = constraints::unmet(&choices.over(request).request, &scheduled.programs);
+    if let Ok(Some(subkernels)) = Subkernels::of(request) {
+        let of_one = |own: Request| warnings_of_constraints(&own);
+        return subkernels.requests().filter(|own| of_constraints && may_be_unmet(own.settings)).flat_map(of_one).collect();
     }
-    remarks.extend(idle::remark(request, extent, variant));
-    remarks.retain(Remark::is_warning);
+    let mut remarks = if of_constraints { warnings_of_constraints(request) } else { vec![] };
+    remarks.extend(idle::remark(request, extent, variant).filter(Remark::is_warning));
     remarks
+}
+
+fn warnings_of_constraints(request: &Request) -> Vec<Remark> {
+    let Ok((choices, scheduled)) = backoff::schedule(request) else { return vec![] };
+    let unmet = constraints::unmet(&choices.over(request).request, &scheduled.programs);
+    unmet.into_iter().filter(Remark::is_warning).collect()
 }
 
 /// The first dispatch with a product, or else the first of all.

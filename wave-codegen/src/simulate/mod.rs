@@ -40,10 +40,10 @@ const RESIDENT_CLUSTERS: u32 = 2;
 /// Schedules a kernel and runs it on `arguments`, of which `request.facts` hold. `lengths` has each dim's length.
 pub fn simulate(request: &Request, lengths: &[u32], arguments: &mut [Argument]) -> Result<()> {
     // This device holds far fewer workgroups at once than the target does.
-    let tiling = &Tiling { is_one_round: false, ..request.tiling.clone() };
+    let in_rounds = |tiling: &Tiling| Tiling { is_one_round: false, ..tiling.clone() };
+    let tiling = &Tiling { subkernels: request.tiling.subkernels.iter().map(in_rounds).collect(), ..in_rounds(request.tiling) };
     let request = &Request { tiling, ..*request };
-    let (choices, scheduled) = crate::backoff::schedule(request)?;
-    run(&scheduled, &choices.over(request).request, lengths, arguments)
+    run(&crate::subkernels::schedule(request)?, request, lengths, arguments)
 }
 
 fn run(scheduled: &Scheduled, request: &Request, lengths: &[u32], arguments: &mut [Argument]) -> Result<()> {

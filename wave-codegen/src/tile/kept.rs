@@ -11,7 +11,7 @@
 
 use super::Tiler;
 use super::grid::{ceil_div, product};
-use super::temporary::Temporary;
+use super::slots::Temporary;
 use crate::Request;
 use crate::program::{Dim, Value};
 use std::collections::HashSet;

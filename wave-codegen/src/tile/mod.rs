@@ -16,12 +16,14 @@ mod maxima;
 mod print;
 mod split;
 mod stages;
-mod temporary;
+mod temporaries;
+mod slots;
 mod values;
 
 pub(crate) use grid::{ceil_div, product};
 pub(crate) use maxima::trust_maxima;
 pub(crate) use stages::tile;
+pub(crate) use temporaries::Temporaries;
 
 use crate::Request;
 use crate::program::{Builder, Dim, DimInfo, Grid, Known, Linear, Program, Tensor, Value};

@@ -1,20 +1,15 @@
 //! Tiles a kernel as the stages that [`sweeps`] makes of it, and gives their temporary tensors buffers.
 
-use super::grid::{ceil_div, product};
 use super::print::place_logs;
-use super::tile_stage;
+use super::{Temporaries, tile_stage};
 use crate::Request;
 use crate::program::{Dim, Program};
-use wave_core::compiled::Arg;
 use wave_core::constraints::Settings;
-use wave_core::facts::{DimFacts, Facts, ParamFacts};
-use wave_core::ir::{Expr, OpKind, ParamInfo};
+use wave_core::facts::DimFacts;
+use wave_core::ir::{Expr, OpKind};
 use wave_core::sweeps::{self, Obstacle, Stage};
-use wave_core::tiling::{MOST_PARTS, Role, find_dim};
+use wave_core::tiling::{DimTiling, MOST_PARTS, Role, find_dim};
 use wave_core::{Error, Result};
-
-/// The rows of a temporary tensor are a multiple of this many elements apart, which is 16 bytes or more.
-const ROW_STEP: u32 = 4;
 
 /// The dispatches of a kernel, and the bytes of each temporary buffer.
 pub(crate) fn tile(request: &Request) -> Result<(Vec<Program>, Vec<Expr>)> {
@@ -62,10 +57,11 @@ fn has_loop(request: &Request, dim: Dim) -> bool {
 }
 
 fn tile_stages(request: &Request, stages: &[Stage]) -> Result<(Vec<Program>, Vec<Expr>)> {
-    let (arguments, declared) = (request.facts.params.len(), &stages[0].kernel.signature);
-    let facts = facts_of(request.facts, &stages[0]);
-    let temporaries: Vec<_> = declared.params[arguments..].iter().map(|tensor| layout(tensor, &facts)).collect();
-    let (mut programs, mut workspace) = (Vec::new(), Vec::from_iter(temporaries.iter().map(|it| it.1.clone())));
+    let counted = |cut: &DimTiling| DimFacts::Exactly(cut.size.expect("the parts are counted"));
+    let mut facts = request.facts.clone();
+    facts.dims.extend(stages[0].tiling.dims[request.facts.dims.len()..].iter().map(counted));
+    let (temporaries, facts) = Temporaries::of(&stages[0].kernel.signature, facts);
+    let (mut programs, mut workspace) = (Vec::new(), temporaries.buffers());
     let settings = &Settings { split: vec![], ..request.settings.clone() };
     for (number, Stage { kernel, tiling, part_of }) in stages.iter().enumerate() {
         // A cluster is along a dim of the sweeps' grid, which the merge may lack.
@@ -73,12 +69,7 @@ fn tile_stages(request: &Request, stages: &[Stage]) -> Result<(Vec<Program>, Vec
         let settings = &Settings { cluster: settings.cluster.clone().filter(|_| !is_merge), ..settings.clone() };
         let (mut own, buffers) =
             tile_stage(&Request { kernel, tiling, settings, facts: &facts, ..*request }, *part_of)?;
-        for (i, tensor) in own.iter_mut().flat_map(|program| program.tensors.iter_mut().enumerate().skip(arguments)) {
-            match (&mut tensor.pointer, i - arguments) {
-                (Arg::Workspace(buffer), _) => *buffer += workspace.len() as u32,
-                (pointer, i) => (*pointer, tensor.strides) = (Arg::Workspace(i as u32), temporaries[i].0.clone()),
-            }
-        }
+        temporaries.place(&mut own, workspace.len());
         programs.extend(own);
         workspace.extend(buffers);
     }
@@ -86,35 +77,6 @@ fn tile_stages(request: &Request, stages: &[Stage]) -> Result<(Vec<Program>, Vec
         explain_unshared_dims(request, &mut programs[0], Some(split));
     }
     Ok((programs, workspace))
-}
-
-/// `facts`, and those of the dims and tensors that `stage` adds.
-fn facts_of(facts: &Facts, stage: &Stage) -> Facts {
-    let counted = |cut: &wave_core::tiling::DimTiling| DimFacts::Exactly(cut.size.expect("the parts are counted"));
-    let dims = stage.tiling.dims[facts.dims.len()..].iter().map(counted);
-    let params = stage.kernel.signature.params[facts.params.len()..].iter().map(|tensor| ParamFacts {
-        unit_axis: tensor.axes.as_ref().map(|axes| axes.len() as u32 - 1),
-        aligned: true,
-        ..ParamFacts::default()
-    });
-    Facts {
-        dims: facts.dims.iter().copied().chain(dims).collect(),
-        params: facts.params.iter().copied().chain(params).collect(),
-    }
-}
-
-/// The strides and the bytes of a temporary tensor.
-fn layout(tensor: &ParamInfo, facts: &Facts) -> (Vec<Expr>, Expr) {
-    let length = |dim: &Dim| match facts.dims[dim.index()] {
-        DimFacts::Exactly(length) => Expr::int(length.into()),
-        DimFacts::MultipleOf(_) => Expr::Len(*dim),
-    };
-    let mut lengths: Vec<_> = tensor.axes.iter().flatten().map(length).collect();
-    if let Some(row) = lengths.last_mut() {
-        *row = product([ceil_div(row.clone(), ROW_STEP), Expr::int(ROW_STEP.into())]);
-    }
-    let strides = (1..=lengths.len()).map(|axis| product(lengths[axis..].to_vec())).collect();
-    (strides, product(lengths.into_iter().chain([Expr::int(tensor.dtype.bytes().into())])))
 }
 
 /// Says why one workgroup takes all of a reduced dim that the constraints spread over several.

@@ -5,6 +5,7 @@
 //! those that `visible` would let a GPU skip, so a false promise shows as a difference.
 
 mod memory;
+mod subkernels;
 mod tile;
 
 pub use memory::{Argument, Strided};
@@ -31,6 +32,9 @@ pub fn run(
         return Err(Error::new(format!("`{}` was given the wrong number of arguments or lengths", signature.name)));
     }
     arguments.iter().zip(&signature.params).try_for_each(|(argument, param)| argument.check(param))?;
+    if !kernel.subkernels.is_empty() {
+        return subkernels::run(kernel, tiling, lengths, arguments, print);
+    }
     let dims = lengths.iter().map(|&len| Extent { len: len as usize, window: 0..len as usize }).collect();
     let values = vec![Tile::default(); kernel.values.len()];
     let waiting = VecDeque::new();

@@ -1,6 +1,7 @@
 //! What an operation uses and does, together with all that is nested in it.
 
-use super::{Dim, Kernel, Op, OpKind, Value};
+use super::{Dim, Kernel, Op, OpKind, Value, WriteMode};
+use crate::Location;
 use std::collections::{BTreeSet, HashMap};
 
 impl Op {
@@ -34,6 +35,13 @@ impl Op {
 }
 
 impl Kernel {
+    /// The operation that defines each result.
+    pub fn definitions(&self) -> HashMap<Value, &OpKind> {
+        let mut definitions = HashMap::new();
+        self.body.walk(&mut |op| definitions.extend(op.results.iter().map(|result| (*result, &op.kind))));
+        definitions
+    }
+
     /// Whether some output has two accesses, or one inside a loop or `if`.
     pub fn touches_an_output_twice(&self) -> bool {
         let mut counts = vec![0; self.signature.params.len()];
@@ -45,6 +53,18 @@ impl Kernel {
             });
         }
         self.signature.params.iter().zip(counts).any(|(param, count)| param.output && count > 1)
+            || self.subkernels.iter().any(Self::touches_an_output_twice)
+    }
+
+    /// The line of an atomic whose results may depend on the order in which workgroups reach it, if there is one.
+    pub fn unordered_atomic(&self) -> Option<Location> {
+        let mut found = None;
+        self.body.walk(&mut |op| {
+            let OpKind::Write { value, mode, .. } = op.kind else { return };
+            let rounds = mode == WriteMode::Add && self.ty(value).dtype.is_float();
+            found = found.or((rounds || mode == WriteMode::Exchange || op.fetches()).then_some(op.location));
+        });
+        found
     }
 
     /// For a write, the dims along which it is not left to the first workgroup. Any other operation has none.

@@ -8,6 +8,7 @@
 mod effects;
 mod eval;
 mod expr;
+mod marks;
 mod moves;
 mod op;
 mod rename;
@@ -15,6 +16,7 @@ mod text;
 mod verify;
 
 pub use expr::{Bindings, Expr};
+pub use marks::Marks;
 pub use moves::Move;
 pub use op::{Access, Atomic, Loop, MapOp, MemoryOrder, MmaOptions, Op, OpKind, Precision, Range, ReduceOp, WriteMode};
 
@@ -39,6 +41,11 @@ pub struct Kernel {
     pub moves: Vec<Move>,
     /// What each workgroup does.
     pub body: Block,
+    /// The body as differentiation sees it, if that differs.
+    pub marks: Option<Marks>,
+    /// If there are any, the body is empty, and these run in its place, in order, each with tiles of its own. They have the
+    /// kernel's dims and arguments. Their further arguments are temporary tensors, of which each has all.
+    pub subkernels: Vec<Kernel>,
 }
 
 /// A name by which a constraint can place a tile.
@@ -137,7 +144,18 @@ pub struct Block {
 impl Kernel {
     /// A kernel that does nothing.
     pub fn empty(signature: Signature, location: Location) -> Self {
-        Self { signature, location, grid: vec![], values: vec![], names: vec![], moves: vec![], body: Block::default() }
+        let (grid, values, names, moves, body, marks, subkernels) = Default::default();
+        Self { signature, location, grid, values, names, moves, body, marks, subkernels }
+    }
+
+    /// The kernels whose bodies do its work: its subkernels, or else itself.
+    pub fn workers(&self) -> &[Self] {
+        if self.subkernels.is_empty() { std::slice::from_ref(self) } else { &self.subkernels }
+    }
+
+    /// The argument called `name`.
+    pub fn find_param(&self, name: &str) -> Option<Param> {
+        self.signature.params.iter().position(|param| param.name == name).map(|i| Param(i as u32))
     }
 
     /// The type of `value`.

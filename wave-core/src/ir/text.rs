@@ -30,7 +30,8 @@ impl Display for Kernel {
             writeln!(f, "  name {} = {}", name.name, list(&name.values))?;
         }
         self.write_block(f, &self.body, 2)?;
-        writeln!(f, "}}")
+        writeln!(f, "}}")?;
+        self.subkernels.iter().try_for_each(|subkernel| subkernel.fmt(f))
     }
 }
 

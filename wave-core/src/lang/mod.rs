@@ -8,6 +8,7 @@ mod build_error;
 mod control;
 pub(crate) mod dim;
 mod expansion;
+mod gradient;
 mod grid;
 mod indices;
 mod math;
@@ -31,6 +32,7 @@ pub use atomics::{
 };
 pub use control::{Counted, Reduction, Steps, branch, fold, fold_and_merge, fold_while, range, reduction};
 pub use dim::{Dim, assume, index, len, limit, set_len, tile_len, tile_size, tile_start};
+pub use gradient::{stop_gradient, with_gradient};
 pub use grid::{grid, program_id};
 pub use indices::Indices;
 pub use math::{

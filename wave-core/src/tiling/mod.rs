@@ -5,6 +5,7 @@ mod defaults;
 mod order;
 mod rows;
 mod search;
+mod subkernels;
 mod usage;
 mod waves;
 mod work;
@@ -15,6 +16,7 @@ use crate::{Error, Result, Target};
 pub use cost::{Busy, FRAGMENT_REGISTERS, RESIDENT_REGISTERS, merged_at_once};
 use search::Search;
 use std::ops::Range;
+pub use subkernels::subkernel_settings;
 pub use usage::{Product, Usage};
 
 /// How a kernel's dims are cut into tiles.
@@ -36,6 +38,8 @@ pub struct Tiling {
     pub paired: Option<Dim>,
     /// Whether a kernel that would otherwise stay resident is known to have a compute unit for each workgroup.
     pub is_one_round: bool,
+    /// The tiling of each of [`Kernel::subkernels`]. If there are any, `dims` only says which lengths they fix.
+    pub subkernels: Vec<Tiling>,
 }
 
 /// How one dim is cut.
@@ -70,6 +74,9 @@ const UNKNOWN_FACTOR: u32 = 8;
 impl Tiling {
     /// Chooses the tiling of `kernel`. `lengths` has each dim's length where it is known: all of them at a launch.
     pub fn choose(kernel: &Kernel, settings: &Settings, target: Target, lengths: &[Option<u32>]) -> Result<Self> {
+        if !kernel.subkernels.is_empty() {
+            return subkernels::choose(kernel, settings, target, lengths);
+        }
         Self::choose_around(kernel, settings, target, lengths, None)
     }
 
@@ -115,6 +122,11 @@ impl Tiling {
     pub fn passages(&self, kernel: &Kernel) -> Vec<Range<usize>> {
         let edges = [&[0], &self.barriers[..], &[kernel.body.ops.len()]].concat();
         edges.windows(2).map(|edges| edges[0]..edges[1]).collect()
+    }
+
+    /// The tilings of [`Kernel::workers`].
+    pub fn workers(&self) -> &[Self] {
+        if self.subkernels.is_empty() { std::slice::from_ref(self) } else { &self.subkernels }
     }
 
     /// How `dim` is cut.
@@ -181,7 +193,7 @@ impl Draft<'_> {
         let is_one_round = self.target.description().tma
             && waves.is_some()
             && workgroups.is_some_and(|all| all <= self.target.description().compute_units);
-        Ok(Tiling { grid, dims, split, waves, reread, paired, is_one_round, barriers: vec![] })
+        Ok(Tiling { grid, dims, split, waves, reread, paired, is_one_round, ..Tiling::default() })
     }
 
     /// Records and checks the constraints, and gives the workgroup dims that they name.

@@ -34,6 +34,7 @@ impl Tracer {
             .moves
             .retain_mut(|it| it.values_mut().all(|value| numbers.get(value).map(|new| *value = *new).is_some()));
         kernel.verify()?;
+        kernel.set_marks_aside(self.gradient_masks.iter().filter_map(|mask| numbers.get(mask)).copied().collect());
         Ok(kernel)
     }
 }

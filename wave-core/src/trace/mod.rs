@@ -86,6 +86,8 @@ pub(crate) struct Tracer {
     scratch: Vec<(Value, Vec<Dim>)>,
     /// How many blocks were open when each marked place in the source was last reached.
     marks: HashMap<Site, usize>,
+    /// See [`Marks::masks`](crate::ir::Marks::masks).
+    gradient_masks: Vec<Value>,
     error: Option<Error>,
     /// Whether the error is that of a limit.
     too_large: bool,
@@ -141,6 +143,7 @@ impl Tracer {
             views: vec![],
             scratch: vec![],
             marks: HashMap::new(),
+            gradient_masks: vec![],
             error: None,
             too_large: false,
         }
@@ -279,6 +282,13 @@ impl Tracer {
         let Type { mut dims, dtype } = self.kernel.ty(input).clone();
         dims.retain(|other| *other != dim);
         self.emit(OpKind::Reduce { op, input, dim }, dims, dtype)
+    }
+
+    /// `value`, marked as having the gradient of `stand_in`.
+    pub fn with_gradient(&mut self, value: Value, stand_in: Value) -> Value {
+        let mask = self.emit(OpKind::Const(Literal::from_i64(DType::Bool, 1)), vec![], DType::Bool);
+        self.gradient_masks.push(mask);
+        self.map(MapOp::Select, self.kernel.ty(value).dtype, &[mask, value, stand_in])
     }
 
     /// `value`, repeated along any of `dims` that it lacks.

@@ -4,12 +4,15 @@ use super::host::{HostBytes, apart_from_rayon, with_host_memory};
 use crate::{Argument, Specialised};
 use wave_core::Result;
 use wave_core::interpret::{self, Strided};
-use wave_core::ir::{Block, Dim, OpKind};
+use wave_core::ir::{Block, Dim, Kernel, OpKind};
+use wave_core::tiling::Tiling;
 use wave_core::limits::REFERENCE_ELEMENTS;
 
 /// Runs a kernel on checked arguments. What it prints goes to standard error.
 pub(crate) fn run(kernel: &Specialised, lengths: &[u32], arguments: &[Argument]) -> Result<()> {
-    with_arguments(arguments, held(kernel, lengths, &kernel.kernel.body, &kernel.tiling.grid), |lent| {
+    let workers = kernel.kernel.workers().iter().zip(kernel.tiling.workers());
+    let most = workers.map(|(own, tiling)| held(own, tiling, lengths, &own.body, &tiling.grid)).max();
+    with_arguments(arguments, most.unwrap_or(0), |lent| {
         let mut print = |text: &str| eprintln!("{text}");
         apart_from_rayon(|| interpret::run(&kernel.kernel, &kernel.tiling, lengths, lent, &mut print))?
     })
@@ -17,13 +20,13 @@ pub(crate) fn run(kernel: &Specialised, lengths: &[u32], arguments: &[Argument])
 
 /// The bytes that the interpreter keeps for the values of `block`, in which it holds one tile of each `tiled` dim and
 /// the whole of any other.
-fn held(kernel: &Specialised, lengths: &[u32], block: &Block, tiled: &[Dim]) -> u64 {
+fn held(kernel: &Kernel, tiling: &Tiling, lengths: &[u32], block: &Block, tiled: &[Dim]) -> u64 {
     let window = |dim: &Dim| {
-        let tile = if tiled.contains(dim) { kernel.tiling.of(*dim).tile } else { u32::MAX };
+        let tile = if tiled.contains(dim) { tiling.of(*dim).tile } else { u32::MAX };
         u64::from(lengths[dim.index()].min(tile))
     };
     let values = block.args.iter().chain(block.ops.iter().flat_map(|op| &op.results));
-    let counts = values.map(|value| kernel.kernel.ty(*value).dims.iter().map(window).fold(1, u64::saturating_mul));
+    let counts = values.map(|value| kernel.ty(*value).dims.iter().map(window).fold(1, u64::saturating_mul));
     // The interpreter refuses a larger one itself, and names its line.
     let own = counts.filter(|&count| count <= REFERENCE_ELEMENTS as u64).sum::<u64>() * size_of::<u64>() as u64;
     let nested = block.ops.iter().flat_map(|op| {
@@ -31,7 +34,7 @@ fn held(kernel: &Specialised, lengths: &[u32], block: &Block, tiled: &[Dim]) -> 
         op.kind
             .blocks()
             .into_iter()
-            .map(move |inner| held(kernel, lengths, inner, &[tiled, looped.as_slice()].concat()))
+            .map(move |inner| held(kernel, tiling, lengths, inner, &[tiled, looped.as_slice()].concat()))
     });
     own + nested.sum::<u64>()
 }

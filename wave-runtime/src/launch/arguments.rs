@@ -33,6 +33,18 @@ impl<'a> Argument<'a> {
         Self(Kind::Scalar(value))
     }
 
+    /// The same argument, for as long as this one is borrowed.
+    #[doc(hidden)]
+    pub fn lent(&self) -> Argument<'_> {
+        Argument(self.0)
+    }
+
+    /// As [`lent`](Self::lent), with an output as an input.
+    #[doc(hidden)]
+    pub fn as_input(&self) -> Argument<'_> {
+        Argument(self.tensor().map_or(self.0, Kind::Input))
+    }
+
     pub(crate) fn tensor(&self) -> Option<&'a AnyTensor> {
         match self.0 {
             Kind::Input(tensor) | Kind::Output(tensor) => Some(tensor),
@@ -96,6 +108,17 @@ pub(super) fn check(signature: &Signature, device: &Device, arguments: &[Argumen
         if let Some(j) = (0..extents.len()).find(meets) {
             return Err(Error::new(format!("the output `{}` overlaps `{}`", params[i].name, params[j].name))
                 .help("no other tensor of a launch may lie between an output's first element and its last"));
+        }
+    }
+    Ok(())
+}
+
+/// Checks the first arguments as far as solving for lengths needs. A scalar may stand for a tensor.
+pub(super) fn check_ranks(signature: &Signature, first: &[Argument]) -> Result<()> {
+    for (param, argument) in signature.params.iter().zip(first) {
+        if let Some(tensor) = argument.tensor() {
+            let same_kind = Argument(if param.output { Kind::Output(tensor) } else { Kind::Input(tensor) });
+            check_one(signature, param, tensor.device(), &same_kind)?;
         }
     }
     Ok(())

@@ -135,7 +135,7 @@ pub(super) fn choose(
     params: Vec<ParamFacts>,
 ) -> Facts {
     let is_single = |dim: &Dim| lengths[dim.index()] == Some(1) && !dynamic[dim.index()];
-    let of_dim = |i: usize| {
+    let of_dim = |tiling: &Tiling, i: usize| {
         let (cut, length) = (tiling.dims[i], lengths[i]);
         let along = signature.params.iter().zip(&params).filter_map(|(param, facts)| {
             let axes = param.axes.as_ref()?;
@@ -159,7 +159,19 @@ pub(super) fn choose(
             (None, _) => DimFacts::MultipleOf(for_rows),
         }
     };
-    Facts { dims: (0..lengths.len()).map(of_dim).collect(), params }
+    let of_all = |i| tiling.workers().iter().map(|own| of_dim(own, i)).reduce(both).expect("some kernel does the work");
+    Facts { dims: (0..lengths.len()).map(of_all).collect(), params }
+}
+
+/// What two facts about one length say together.
+fn both(a: DimFacts, b: DimFacts) -> DimFacts {
+    match (a, b) {
+        (DimFacts::Exactly(length), _) | (_, DimFacts::Exactly(length)) => DimFacts::Exactly(length),
+        (DimFacts::MultipleOf(a), DimFacts::MultipleOf(b)) => {
+            let common = (1..=b).filter_map(|times| a.checked_mul(times)).find(|multiple| multiple.is_multiple_of(b));
+            DimFacts::MultipleOf(common.unwrap_or(a))
+        }
+    }
 }
 
 /// Checks that a launch keeps `facts`. The error names the first that it breaks.

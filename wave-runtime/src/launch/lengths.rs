@@ -51,13 +51,17 @@ impl<'a> Lengths<'a> {
         self.known.iter().map(|known| known.map(|known| known.0)).collect()
     }
 
-    /// Every length, or an error that names a dim with none.
-    pub fn all(&self) -> Result<Vec<u32>> {
-        let missing = |name| {
+    /// The length of `dim`, or an error that says that it has none.
+    pub fn of(&self, dim: Dim) -> Result<u32> {
+        self.known[dim.index()].map(|(length, _)| length).ok_or_else(|| {
+            let name = &self.signature.dims[dim.index()];
             Error::new(format!("no argument of `{}` gives the length of `{name}`", self.signature.name))
                 .help(format!("give it with `size({name} = ..)`"))
-        };
-        self.known().into_iter().zip(&self.signature.dims).map(|(len, name)| len.ok_or_else(|| missing(name))).collect()
+        })
+    }
+
+    pub fn all(&self) -> Result<Vec<u32>> {
+        (0..self.known.len() as u32).map(|dim| self.of(Dim(dim))).collect()
     }
 
     /// Widens `dynamic` to the dims whose lengths change with those in it.

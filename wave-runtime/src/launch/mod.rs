@@ -23,6 +23,7 @@ pub use tune::{Search, agreement, median_time};
 
 use crate::device::{Device, Engine, Place, Simulator, reference, simulator};
 use crate::store::Bundled;
+use lengths::Lengths;
 use parking_lot::RwLock;
 use plan::Plan;
 use precompiled::Precompiled;
@@ -32,7 +33,7 @@ use specialise::{Occasion, specialise};
 use std::sync::Arc;
 use traced::Traced;
 use wave_core::compiled::{CompiledKernel, Variant};
-use wave_core::ir::Signature;
+use wave_core::ir::{ParamInfo, Signature};
 use wave_core::{Constraints, Definition, Result, Target};
 
 /// Past this many plans for one kernel, it forgets them.
@@ -129,6 +130,20 @@ impl Launcher {
         reach: Reach,
     ) -> Result<Specialised> {
         Ok(specialise(definition, overrides, Occasion::AheadOfTime(target, reach))?.0)
+    }
+
+    /// The shape of each argument, as far as the first ones and the kernel's own sizes decide it. A scalar may stand for a
+    /// tensor whose shape is not known.
+    pub fn shapes(&self, first: &[Argument]) -> Result<Vec<Result<Vec<usize>>>> {
+        let signature = self.signature();
+        arguments::check_ranks(signature, first)?;
+        let mut lengths = Lengths::new(signature, Some(first))?;
+        match &self.source {
+            Source::Traced(traced) => lengths.fix(traced.sizes(&lengths)?)?,
+            Source::Compiled(compiled) => lengths.fix(compiled.sizes_for(first))?,
+        }
+        let shape = |param: &ParamInfo| param.axes.iter().flatten().map(|dim| Ok(lengths.of(*dim)? as usize)).collect();
+        Ok(signature.params.iter().map(shape).collect())
     }
 
     /// What a launch would have compiled, with the winner of any tuning.

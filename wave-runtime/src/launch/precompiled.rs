@@ -7,7 +7,7 @@ use crate::Device;
 use crate::device::Engine;
 use std::sync::Arc;
 use wave_core::compiled::Variant;
-use wave_core::ir::Signature;
+use wave_core::ir::{Dim, Signature};
 use wave_core::{Error, Result, Target};
 
 pub(super) struct Precompiled {
@@ -38,6 +38,15 @@ impl Precompiled {
         let mut sizes: Vec<_> = variants.iter().map(|code| self.sizes(&code.variant)).collect();
         sizes.dedup();
         Err(if sizes.len() > 1 { refusal.help(format!("there is code for {}", sizes.join("; "))) } else { refusal })
+    }
+
+    /// The lengths that the first variant fixes, of those that agree with `arguments`.
+    pub fn sizes_for(&self, arguments: &[Argument]) -> Vec<(Dim, u32)> {
+        let all = self.targets.iter().flat_map(|(_, variants)| variants).map(|code| code.variant.facts.sizes().collect());
+        let agree = |sizes: &Vec<_>| {
+            Lengths::new(&self.signature, Some(arguments)).and_then(|mut lengths| lengths.fix(sizes.clone())).is_ok()
+        };
+        all.into_iter().find(agree).unwrap_or_default()
     }
 
     pub fn wrong_device(&self, device: &Device) -> Error {

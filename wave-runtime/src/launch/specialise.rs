@@ -72,6 +72,7 @@ pub(super) fn specialise(
     lengths.fix(sizes(&kernel, &settings)?)?;
 
     let fixed = hide(&lengths, &dynamic);
+    let kernel = definition.arranged(&settings, &fixed)?;
     let moved = kernel.with_moves(&fixed).filter(|moved| Tiling::choose(moved, &settings, target, &fixed).is_ok());
     let kernel = moved.map_or_else(|| kernel.clone(), Arc::new);
 
@@ -110,13 +111,14 @@ fn tiling_of_class(
         *bound = bound.and_then(class_of);
     }
     let (mut tiling, given) = (Tiling::choose(kernel, settings, target, &bounds)?, sizes(kernel, settings)?);
-    for (i, cut) in tiling.dims.iter_mut().enumerate() {
+    let of_subkernels = tiling.subkernels.iter_mut().map(|own| &mut own.dims);
+    for (i, cut) in of_subkernels.chain([&mut tiling.dims]).flat_map(|dims| dims.iter_mut().enumerate()) {
         cut.size = cut.size.filter(|_| !dynamic[i] || given.iter().any(|(dim, _)| dim.index() == i));
     }
     Ok(tiling)
 }
 
-fn sizes(kernel: &Kernel, settings: &Settings) -> Result<Vec<(Dim, u32)>> {
+pub(super) fn sizes(kernel: &Kernel, settings: &Settings) -> Result<Vec<(Dim, u32)>> {
     settings.size.iter().map(|(name, size)| Ok((find_dim(kernel, name, "size")?, *size))).collect()
 }
 

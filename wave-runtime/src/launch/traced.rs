@@ -1,8 +1,9 @@
 //! A kernel that is compiled as its launches need it.
 
 use super::code::Code;
+use super::lengths::Lengths;
 use super::plan::Plan;
-use super::specialise::{Occasion, specialise};
+use super::specialise::{Occasion, sizes, specialise};
 use super::variety::{FIXED_LAUNCHES, Generality, Variety, is_large};
 use super::{Adviser, Argument, Compiler, Specialised, arguments};
 use crate::store::Digest;
@@ -10,8 +11,8 @@ use crate::{Device, Simulator};
 use parking_lot::Mutex;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock};
-use wave_core::ir::Kernel;
-use wave_core::{Constraints, Definition, Result};
+use wave_core::ir::{Dim, Kernel};
+use wave_core::{Constraints, Definition, Problem, Result, Target};
 
 pub(super) struct Traced {
     pub definition: Definition,
@@ -41,6 +42,13 @@ impl Traced {
             &self.overrides.clone().overridden_by(tuned),
             Occasion::Launch(device, arguments, None),
         )
+    }
+
+    /// The lengths that the constraints fix, on the first target, for a launch with these `lengths`.
+    pub fn sizes(&self, lengths: &Lengths) -> Result<Vec<(Dim, u32)>> {
+        let problem = Problem::new(Target::Gfx942, &self.kernel.signature, &lengths.known(), None);
+        let sizes = sizes(&self.kernel, self.definition.constraints(&problem).overridden_by(&self.overrides).settings())?;
+        Ok(sizes.into_iter().filter(|(dim, _)| lengths.of(*dim).is_err()).collect())
     }
 
     pub fn plan(&self, tuned: &Constraints, device: &Device, arguments: &[Argument]) -> Result<Plan> {
@@ -82,7 +90,8 @@ impl Traced {
     }
 
     fn code(&self, request: &Specialised) -> Result<Arc<Code>> {
-        let ir = self.ir.get_or_init(|| format!("{:?}", self.kernel).into());
-        Code::obtain(ir.clone(), request, self.compiler)
+        let text = || format!("{:?}", request.kernel).into();
+        let ir = if Arc::ptr_eq(&request.kernel, &self.kernel) { self.ir.get_or_init(text).clone() } else { text() };
+        Code::obtain(ir, request, self.compiler)
     }
 }

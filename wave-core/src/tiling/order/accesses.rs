@@ -1,6 +1,6 @@
 //! Lists the accesses to a kernel's outputs, with each index as a polynomial.
 
-use super::polynomial::{Atom, Polynomial};
+use crate::polynomial::{Atom, Polynomial};
 use crate::ir::{Access, Block, Dim, Kernel, Loop, MapOp, Op, OpKind, Param, Range, Value, WriteMode};
 use crate::tiling::Tiling;
 use crate::{DType, Literal, Location};

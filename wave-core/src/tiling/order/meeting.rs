@@ -10,7 +10,7 @@
 //! ```
 
 use super::accesses::{Meaning, Survey, Touch};
-use super::polynomial::{Atom, Polynomial};
+use crate::polynomial::{Atom, Polynomial};
 use crate::ir::Dim;
 use std::collections::BTreeSet;
 

@@ -15,7 +15,6 @@
 
 mod accesses;
 mod meeting;
-mod polynomial;
 
 use super::{DimTiling, Role, Tiling, Usage};
 use crate::constraints::Settings;

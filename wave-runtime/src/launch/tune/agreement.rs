@@ -19,6 +19,7 @@ pub fn tolerance(kernel: &Kernel) -> f64 {
     };
     let outputs = kernel.signature.params.iter().filter(|param| param.output);
     let mut worst = outputs.map(|param| of(param.dtype)).fold(0.0, f64::max);
+    worst = kernel.subkernels.iter().map(tolerance).fold(worst, f64::max);
     kernel.body.walk(&mut |op| match op.kind {
         OpKind::Map(MapOp::Select | MapOp::Bitcast, _) => {}
         // Its inputs may be cut to the mantissa of `f16`.

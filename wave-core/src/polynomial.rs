@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 /// An integer that a polynomial does not look into, as an index into a table.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub(super) struct Atom(pub usize);
+pub(crate) struct Atom(pub usize);
 
 /// For each sorted product of atoms, its coefficient, which is not zero.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
-pub(super) struct Polynomial(BTreeMap<Vec<Atom>, i128>);
+pub(crate) struct Polynomial(BTreeMap<Vec<Atom>, i128>);
 
 impl Polynomial {
     pub fn term(coefficient: i128, atoms: &[Atom]) -> Self {

@@ -1,0 +1,92 @@
+//! The library's gradients. In `f64` they agree with finite differences, and in 16 bits they are near those.
+
+use super::Problem;
+use crate::{Case, Outcome, ensure};
+use wave::prelude::*;
+use wave::{AnyKernel, DType, Wrt};
+use wave_kernels::registry;
+
+type Change = fn(Problem) -> Outcome<Problem>;
+
+const HEADS: &str = "B=2 H=4 HKV=2 M=70 N=85 D=32 DV=16";
+const SQUARE: &str = "B=1 H=2 HKV=2 M=150 N=150 D=64 DV=64 DOCS=3";
+const QKV: &[&str] = &["q", "k", "v"];
+
+fn scaled(problem: Problem) -> Outcome<Problem> {
+    problem.with("scale", [0.2])
+}
+
+/// Keys 60 and up are hidden from all, and query 1 sees none.
+fn biased(problem: Problem) -> Outcome<Problem> {
+    let bias = |i: usize, x| match (i / 85 % 70, i % 85) {
+        (1, _) | (_, 60..) => f64::NEG_INFINITY,
+        _ => x,
+    };
+    scaled(problem)?.changed("bias", bias)
+}
+
+/// Tokens 0, 1 and 140 on are in no sequence, and hold NaN. The third sequence has no keys, and the fourth no queries.
+fn packed(mut problem: Problem) -> Outcome<Problem> {
+    for (name, row) in [("q", 4 * 32), ("k", 2 * 32), ("v", 2 * 32), ("grad_out", 4 * 32)] {
+        problem = problem.changed(name, |i, x| if (2..140).contains(&(i / row)) { x } else { f64::NAN })?;
+    }
+    scaled(problem)?.with("cu_seqlens_q", [2, 9, 130, 140, 140])?.with("cu_seqlens_k", [2, 40, 135, 135, 140])
+}
+
+pub fn all() -> Vec<Case> {
+    let small: Change = |it| it.with("epsilon", [1e-5]);
+    let table: &[(&str, &str, &[&str], Change)] = &[
+        ("attention", HEADS, QKV, scaled),
+        ("attention causal=top_left", SQUARE, QKV, scaled),
+        ("attention causal=bottom_right", "B=1 H=2 HKV=1 M=90 N=37 D=128 DV=128", QKV, scaled),
+        ("attention causal=bottom_right window=20 softcap=3", HEADS, QKV, scaled),
+        ("attention bias=T", HEADS, &["q", "k", "v", "bias"], biased),
+        ("alibi_attention causal=top_left", HEADS, QKV, |it| scaled(it)?.with("slopes", [0.5, 0.25, 0.125, 0.0])),
+        ("document_attention causal=top_left", SQUARE, QKV, |it| scaled(it)?.with("starts", [100, 7, 64])),
+        ("varlen_attention causal=bottom_right", "TQ=143 TK=143 H=4 HKV=2 D=32 DV=32 OFFSETS=5", QKV, packed),
+        ("gemm out_dtype=T", "M=70 N=45 K=300", &["a", "b"], Ok),
+        ("batched_gemm out_dtype=T", "B=2 M=33 N=300 K=20", &["a", "b"], Ok),
+        ("softmax", "R=5 C=333", &["x"], Ok),
+        ("rms_norm", "R=37 C=200", &["x", "weight"], small),
+        ("layer_norm", "R=37 C=200", &["x", "weight", "bias"], small),
+        ("rotary", "S=9 H=3 D=32", &["x"], |it| it.with("base", [1e4])),
+        ("swiglu", "R=5 C=333", &["gate", "up"], |it| it.changed("gate", |i, x| if i == 0 { -200.0 } else { x })),
+    ];
+    let cases = table.iter().flat_map(|&(recipe, lengths, inputs, change)| {
+        [DType::F64, DType::F16, DType::BF16].map(|dtype| {
+            let case = Case::new(format!("library::{recipe} dtype={dtype}"), move |device| {
+                check(device, recipe, dtype, inputs, |kernel| change(Problem::random(kernel, lengths)?))
+            });
+            if dtype == DType::F64 { case.reference_only() } else { case.compiled_only() }
+        })
+    });
+    cases.collect()
+}
+
+/// `recipe` has a kernel's name and then its settings, in which `T` stands for `dtype`.
+fn build(recipe: &str, dtype: DType) -> Outcome<AnyKernel> {
+    let recipe = format!("{recipe} dtype=T").replace("=T", &format!("={dtype}"));
+    let (name, settings) = recipe.split_once(' ').ok_or("no name")?;
+    let settings: Vec<_> = settings.split(' ').filter_map(|setting| setting.split_once('=')).collect();
+    Ok(registry::find(name)?.build(&settings)?.kernel)
+}
+
+fn check(device: &Device, recipe: &str, dtype: DType, inputs: &[&str], problem: impl Fn(&AnyKernel) -> Outcome<Problem>) -> Outcome {
+    let (kernel, exact, wrt) = (build(recipe, dtype)?, build(recipe, DType::F64)?, Wrt::new(inputs.iter().copied()));
+    let problem = problem(&kernel)?;
+    if dtype == DType::F64 {
+        // The log-sum-exp is an `f32`, too coarse for a finite difference.
+        let first = kernel.parameters()?.into_iter().find(|parameter| parameter.output).ok_or("no output")?;
+        return problem.check(device, &kernel, &kernel.gradient(&wrt.of([first.name]))?);
+    }
+    let expected = problem.gradients(&Device::reference(), &exact.gradient(&wrt)?)?;
+    let rounding = if dtype == DType::F16 { 2f64.powi(-11) } else { 2f64.powi(-8) };
+    for (name, actual) in problem.gradients(device, &kernel.gradient(&wrt)?)? {
+        let (actual, expected) = (actual.values(&[]), expected[&name].values(&[]));
+        let size = expected.iter().fold(0.0, |size, x| x.abs().max(size));
+        // The weights, their gradients and the result are each rounded once.
+        let wrong = actual.iter().zip(&expected).position(|(a, b)| (a - b).abs().total_cmp(&(3.0 * rounding * size)).is_gt());
+        ensure!(wrong.is_none(), "the gradient of `{name}` has {:?}", wrong.map(|i| (i, actual[i], expected[i], size)));
+    }
+    Ok(())
+}

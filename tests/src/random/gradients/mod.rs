@@ -1,0 +1,41 @@
+//! Random kernels in `f64`, whose derived gradients are compared with finite differences.
+
+mod generate;
+
+use super::judge::{Verdict, is_refusal};
+use crate::device::Problem;
+use crate::{Case, Outcome};
+use generate::Sample;
+use wave::{Device, Wrt};
+use wave_core::Definition;
+
+/// A few seeds. The reference device compiles nothing, so it takes many more.
+pub fn quick() -> Vec<Case> {
+    let case = |seeds: std::ops::Range<u64>| {
+        Case::new(format!("random::{seeds:?}"), move |device| {
+            seeds.clone().try_for_each(|seed| match judge(seed, device) {
+                Verdict::Agrees => Ok(()),
+                other => Err(format!("seed {seed}: {other:?}").into()),
+            })
+        })
+    };
+    vec![case(0..400).reference_only(), case(0..8).compiled_only()]
+}
+
+pub fn judge(seed: u64, device: &Device) -> Verdict {
+    let Sample { kernel: ir, constraints, lengths, indices, inputs } = Sample::new(seed);
+    let definition = Definition::new("random", ir.verify().map(|()| ir.clone()), |_| wave::Constraints::new());
+    let kernel = wave::Kernel::<()>::from_definition(definition).with(constraints).erased();
+    let compare = || -> Outcome<Verdict> {
+        let mut problem = Problem::random(&kernel, &lengths)?;
+        for (name, values) in indices {
+            problem = problem.with(&name, values)?;
+        }
+        let gradient = match kernel.gradient(&Wrt::new(inputs)) {
+            Err(error) if is_refusal(&error) => return Ok(Verdict::Refused(error.message().to_owned())),
+            gradient => gradient?,
+        };
+        problem.check(device, &kernel, &gradient).map(|()| Verdict::Agrees)
+    };
+    compare().unwrap_or_else(|failure| Verdict::Failed(format!("{}\n{lengths}\n{ir}", failure.message().unwrap_or_default())))
+}

@@ -1,0 +1,132 @@
+//! Gathers the jobs of a backward kernel into subkernels, each of which has its own grid and loops.
+//!
+//! ```text
+//! temporary = sum(grad_out × out, DV)
+//! ──────────────────────────────────────────────────────────
+//! for _ in reduction(N).visible(mask) { grad_q += .. }
+//! ──────────────────────────────────────────────────────────
+//! for _ in reduction(M).visible(mask) { grad_k += ..; grad_v += .. }
+//! ```
+
+use super::emit::Emitter;
+use super::extents::Extents;
+use super::graph::{Graph, Kind, Node};
+use super::jobs::Job;
+use super::places::Places;
+use super::temporaries;
+use crate::constraints::Settings;
+use crate::ir::{self, Dim, Param, Signature, WriteMode};
+use crate::{Error, Location, Result};
+use std::collections::BTreeSet;
+
+/// A backward kernel, before the lengths of a launch have decided its subkernels.
+#[derive(Debug)]
+pub struct Backward {
+    pub(super) graph: Graph,
+    pub(super) jobs: Vec<Job>,
+    /// The graph's tensors and scalars that are the kernel's arguments, in order.
+    pub(super) arguments: Vec<Param>,
+    pub(super) signature: Signature,
+    /// The tensors of the outputs' gradients.
+    pub(super) gradients: Vec<Param>,
+    /// The forward kernel's arguments and dims.
+    pub(super) forward: Signature,
+    pub(super) looped: Vec<Dim>,
+    pub(super) visible: BTreeSet<Node>,
+    pub(super) location: Location,
+}
+
+/// What decides which jobs can share a subkernel.
+struct Outline {
+    reads: BTreeSet<Param>,
+    products: BTreeSet<Node>,
+    /// The long dims that it sums over, and those that it writes along.
+    summed: BTreeSet<Dim>,
+    written: BTreeSet<Dim>,
+    all: Vec<Dim>,
+}
+
+impl Backward {
+    /// The kernel with no constraints, where no length is known.
+    pub fn for_any_lengths(&self) -> Result<ir::Kernel> {
+        self.arranged(&Settings::default(), &vec![None; self.signature.dims.len()])
+    }
+
+    /// The kernel for these constraints. `lengths` has each dim's length where the code may depend on it.
+    pub fn arranged(&self, settings: &Settings, lengths: &[Option<u32>]) -> Result<ir::Kernel> {
+        let (mut graph, extents) = (self.graph.clone(), Extents { signature: &self.forward, looped: &self.looped, lengths });
+        let jobs = temporaries::extracted(&mut graph, &extents, &self.gradients, self.jobs.clone());
+        if settings.deterministic == Some(true) {
+            jobs.iter().try_for_each(|job| check_order(&graph, job))?;
+        }
+        let temporaries = jobs.iter().map(|job| job.place.param).filter(|param| !self.arguments.contains(param));
+        let params = [self.arguments.clone(), Vec::from_iter(BTreeSet::from_iter(temporaries))].concat();
+        let mut kernel = ir::Kernel::empty(self.signature.clone(), self.location);
+        for group in groups(&graph, &extents, &jobs) {
+            let jobs: Vec<_> = group.into_iter().map(|job| jobs[job].clone()).collect();
+            let mut signature = self.signature.clone();
+            signature.name = format!("{}_{}", signature.name, kernel.subkernels.len());
+            let declared = |param: &Param| ir::ParamInfo {
+                output: jobs.iter().any(|job| job.place.param == *param),
+                ..graph.param(*param).clone()
+            };
+            signature.params = params.iter().map(declared).collect();
+            let loops = super::skipping::loops(&mut graph, &extents, &self.visible, &jobs);
+            let mut emitter = Emitter::new(&graph, ir::Kernel::empty(signature, self.location), params.clone(), loops);
+            emitter.jobs(&jobs);
+            kernel.subkernels.push(emitter.finish()?);
+        }
+        Ok(kernel)
+    }
+}
+
+fn check_order(graph: &Graph, job: &Job) -> Result<()> {
+    if job.mode == WriteMode::Store || Places::new(graph).is_one_to_one(&job.place, graph.dims(job.value)) {
+        return Ok(());
+    }
+    let error = Error::new("`deterministic` cannot be met: this may take an element more than once").at(job.location);
+    Err(error.label("so its gradient is a sum of atomic adds, in any order").help("leave `deterministic` out"))
+}
+
+/// The jobs of each subkernel, in the order in which those run.
+fn groups(graph: &Graph, extents: &Extents, jobs: &[Job]) -> Vec<Vec<usize>> {
+    let outlines: Vec<_> = jobs.iter().map(|job| Outline::of(graph, extents, job)).collect();
+    let mut groups = Vec::<Vec<usize>>::new();
+    for (job, outline) in outlines.iter().enumerate() {
+        let must_follow = |earlier: &usize| {
+            let (own, other) = (&jobs[job], &jobs[*earlier]);
+            let are_stores = [own, other].iter().all(|it| it.mode == WriteMode::Store && !it.ignores_limits);
+            outline.reads.contains(&other.place.param) || own.place.param == other.place.param && !are_stores
+        };
+        let first = groups.iter().rposition(|group| group.iter().any(must_follow)).map_or(0, |last| last + 1);
+        let suits = |other: &usize| jobs[job].ignores_limits == jobs[*other].ignores_limits && outline.goes_with(&outlines[*other]);
+        match groups[first..].iter_mut().find(|group| group.iter().all(suits)) {
+            Some(group) => group.push(job),
+            None => groups.push(vec![job]),
+        }
+    }
+    groups
+}
+
+impl Outline {
+    fn of(graph: &Graph, extents: &Extents, job: &Job) -> Self {
+        let nodes = graph.reach(job.nodes(), |_| false);
+        let of_limits = graph.reach(graph.limit_lengths().filter(|_| !job.ignores_limits), |_| false);
+        let read = |node: &Node| if let Kind::Read(place, _) = graph.kind(*node) { Some(place.param) } else { None };
+        Self {
+            reads: nodes.iter().chain(&of_limits).filter_map(read).collect(),
+            products: nodes.iter().copied().filter(|node| graph.is_product(*node)).collect(),
+            summed: nodes.iter().flat_map(|node| extents.long(&graph.summed(*node))).collect(),
+            written: extents.long(graph.dims(job.value)).into_iter().collect(),
+            all: graph.dims_of(nodes),
+        }
+    }
+
+    /// Jobs with products share a subkernel if they share a product and their loops. Others do if they have the same dims.
+    fn goes_with(&self, other: &Self) -> bool {
+        if self.products.is_empty() && other.products.is_empty() {
+            return self.all == other.all;
+        }
+        !self.products.is_disjoint(&other.products) && (&self.summed, &self.written) == (&other.summed, &other.written)
+    }
+}

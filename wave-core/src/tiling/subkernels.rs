@@ -1,0 +1,70 @@
+//! Tiles each of a kernel's subkernels on its own, under those of the constraints that suit it.
+
+use super::{DimTiling, Role, Tiling, Usage, find_dim};
+use crate::constraints::Settings;
+use crate::ir::{Kernel, OpKind};
+use crate::{Error, Result, Target};
+
+pub(super) fn choose(kernel: &Kernel, settings: &Settings, target: Target, lengths: &[Option<u32>]) -> Result<Tiling> {
+    let own_settings = subkernel_settings(kernel, settings)?;
+    let choose = |(subkernel, settings)| Tiling::choose(subkernel, settings, target, lengths);
+    let subkernels: Vec<_> = kernel.subkernels.iter().zip(&own_settings).map(choose).collect::<Result<_>>()?;
+    let size = |dim: usize| subkernels.iter().find_map(|tiling| tiling.dims[dim].size);
+    let dims = (0..lengths.len()).map(|dim| DimTiling { role: Role::Whole, tile: 1, size: size(dim) }).collect();
+    Ok(Tiling { dims, subkernels, ..Tiling::default() })
+}
+
+/// The constraints of each subkernel. If any has a product, those with none get only the constraints on lengths.
+/// `workgroup` applies where a dim is spread over workgroups, and `tiling` and `split` where it is summed over.
+pub fn subkernel_settings(kernel: &Kernel, settings: &Settings) -> Result<Vec<Settings>> {
+    let has_product = |it: &Kernel| it.body.ops.iter().any(|op| op.contains(|kind| matches!(kind, OpKind::Mma { .. })));
+    let any_product = kernel.subkernels.iter().any(has_product);
+    let of_all = Settings {
+        size: settings.size.clone(),
+        dynamic: settings.dynamic.clone(),
+        watchdog: settings.watchdog,
+        ..Settings::default()
+    };
+    let own = |it: &Kernel| if has_product(it) == any_product { suited(it, settings) } else { of_all.clone() };
+    let all: Vec<_> = kernel.subkernels.iter().map(own).collect();
+    type Entries = fn(&Settings) -> &[(String, u32)];
+    let by_dim: [(&str, Entries); 6] = [
+        ("workgroup", |it| &it.workgroup),
+        ("tiling", |it| &it.tiling),
+        ("split", |it| &it.split),
+        ("waves", |it| &it.waves),
+        ("vector", |it| &it.vector),
+        ("cluster", |it| it.cluster.as_slice()),
+    ];
+    for (constraint, entries) in by_dim {
+        if let Some((name, value)) = entries(settings).iter().find(|entry| all.iter().all(|own| !entries(own).contains(entry))) {
+            find_dim(kernel, name, constraint)?;
+            let message = format!("`{constraint}({name} = {value})` suits no part of `{}`", kernel.signature.name);
+            let help = "`tiling` and `split` take a dim that a gradient is summed over, and the others one that it has";
+            return Err(Error::new(message).at(kernel.location).help(help));
+        }
+    }
+    Ok(all)
+}
+
+fn suited(subkernel: &Kernel, settings: &Settings) -> Settings {
+    let usage = Usage::of(subkernel);
+    let is_summed = |name: &str| {
+        let usage = usage.dims[find_dim(subkernel, name, "").ok()?.index()];
+        usage.in_tile.then_some(usage.looped.or(usage.reduced).is_some())
+    };
+    let those = |entries: &[(String, u32)], summed| {
+        Vec::from_iter(entries.iter().filter(|(name, _)| is_summed(name) == Some(summed)).cloned())
+    };
+    let mut vector = settings.vector.clone();
+    vector.retain(|(name, _)| is_summed(name).is_some());
+    Settings {
+        workgroup: those(&settings.workgroup, false),
+        tiling: those(&settings.tiling, true),
+        split: those(&settings.split, true),
+        waves: those(&settings.waves, false),
+        cluster: those(settings.cluster.as_slice(), false).pop(),
+        vector,
+        ..settings.clone()
+    }
+}
