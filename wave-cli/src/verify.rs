@@ -22,7 +22,7 @@ pub(crate) struct Accuracy {
 impl Problem<'_> {
     /// Judges the outputs of one launch, unless that would take too long.
     pub fn accuracy(&self, recipe: &Recipe, job: &Job, outputs: &[(String, AnyTensor)]) -> Result<Option<Accuracy>> {
-        if recipe.is_of_library() {
+        if recipe.is_of_library() && oracle::has_formula(recipe.name()) && !recipe.is_backward() {
             return self.against_float64(recipe, job, &outputs[0].1).map(Some);
         }
         let affordable = !self.device.is_gpu() || self.volume(job, outputs) <= MOST_INTERPRETED;

@@ -70,7 +70,9 @@ pub fn build() -> String {
 pub fn compile(request: &Request) -> Result<Output> {
     let (scheduled, output) = match request.kernel.subkernels.is_empty() {
         true => backoff::compile(request).map(|(_, scheduled, output)| (scheduled, output))?,
-        false => subkernels::without_spills(request).and_then(|all| finish(&all, request).map(|output| (all, output)))?,
+        false => {
+            subkernels::without_spills(request).and_then(|all| finish(&all, request).map(|output| (all, output)))?
+        }
     };
     Ok(Output { stages: scheduled.stages, ..output })
 }

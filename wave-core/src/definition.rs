@@ -44,9 +44,11 @@ impl Definition {
         }
         let kernel = self.trace()?;
         match kernel.unordered_atomic().filter(|_| settings.deterministic == Some(true)) {
-            Some(location) => Err(Error::new("`deterministic` cannot be met: what this gives depends on the order of workgroups")
-                .at(location)
-                .help("reduce with `sum`, or leave `deterministic` out")),
+            Some(location) => {
+                Err(Error::new("`deterministic` cannot be met: what this gives depends on the order of workgroups")
+                    .at(location)
+                    .help("reduce with `sum`, or leave `deterministic` out"))
+            }
             None => Ok(kernel),
         }
     }

@@ -194,7 +194,8 @@ impl<'k> Analysis<'k> {
         let &&OpKind::Reduce { op: ReduceOp::Max, input: elements, .. } = definitions.get(&of_step)? else {
             return None;
         };
-        let analysis = Self { carrier: Some((l, place)), ..Self::new(kernel, definitions, [old, of_step, new], elements) };
+        let analysis =
+            Self { carrier: Some((l, place)), ..Self::new(kernel, definitions, [old, of_step, new], elements) };
         let starts_as_a_number = analysis.constant(l.inits[place]).is_some_and(|init| !init.is_nan());
         (starts_as_a_number && kernel.ty(new) == kernel.ty(of_step)).then_some(analysis)
     }

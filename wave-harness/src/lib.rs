@@ -9,6 +9,7 @@ pub mod host;
 pub mod job;
 pub mod launch_file;
 pub mod oracle;
+mod pass;
 pub mod recipe;
 pub mod shapes;
 pub mod sheet;

@@ -20,6 +20,11 @@ enum Causal {
     BottomRight,
 }
 
+/// Whether [`row`] has a formula for this kernel of the library.
+pub fn has_formula(kernel: &str) -> bool {
+    !["dropout_attention", "linear_cross_entropy", "top_k", "sample"].contains(&kernel)
+}
+
 /// The row of `kernel`'s first output at `index`, which has every axis but the last. `None` if there is no formula
 /// here for that kernel.
 pub fn row(kernel: &str, settings: &[(String, String)], inputs: &Tensors, index: &[usize]) -> Option<Vec<f64>> {

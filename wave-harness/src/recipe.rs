@@ -2,6 +2,7 @@
 
 use crate::catalog::Registered;
 use crate::job::{Job, Scalars, describe};
+use crate::pass::Pass;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use wave::{AnyKernel, Constraints, DType, Error, Parameter, Result};
@@ -20,6 +21,7 @@ pub struct Recipe {
     /// Sizes that shape tensors, and that the code does not depend on.
     usual_sizes: BTreeMap<String, u32>,
     constraints: Constraints,
+    pass: Option<Pass>,
 }
 
 #[derive(Clone)]
@@ -56,8 +58,8 @@ impl Recipe {
             parameters.iter().flat_map(|parameter| parameter.dims.iter().flatten().cloned()).collect();
         dims.sort();
         dims.dedup();
-        let (settings, sizes, usual_sizes, constraints) = Default::default();
-        Self { source, dims, settings, sizes, usual_sizes, constraints }
+        let (settings, sizes, usual_sizes, constraints, pass) = Default::default();
+        Self { source, dims, settings, sizes, usual_sizes, constraints, pass }
     }
 
     fn with_usual(self, scalars: &[String], text: &str) -> Result<Self> {
@@ -81,6 +83,8 @@ impl Recipe {
                 self.settings.push((setting.into(), value.clone()));
             } else if let Some(dim) = spelled(name, &self.dims) {
                 self.sizes.insert(dim.into(), parse_size(dim, value)?);
+            } else if let Some(pass) = Pass::read(name, value) {
+                self.pass = Some(pass?);
             } else if Constraints::knows(name) {
                 let constraint = self.constraint(name, value)?;
                 self.constraints = self.constraints.overridden_by(&constraint);
@@ -135,6 +139,11 @@ impl Recipe {
     /// Whether the kernel is one of the library's.
     pub fn is_of_library(&self) -> bool {
         matches!(self.source, Source::Library(_))
+    }
+
+    /// Whether it is the backward kernel of the one that it names.
+    pub fn is_backward(&self) -> bool {
+        self.pass.as_ref().is_some_and(|pass| pass.is_backward)
     }
 
     /// The kernel's own settings.
@@ -196,13 +205,16 @@ impl Recipe {
         };
         let mut sizes = Constraints::new();
         self.sizes.iter().try_for_each(|(dim, size)| sizes.set(&format!("size.{dim}"), &size.to_string()))?;
-        let kernel = kernel.with(sizes.overridden_by(&self.constraints));
+        let kernel = match &self.pass {
+            Some(pass) => pass.of(&kernel.with(sizes), self.constraints.clone())?,
+            None => kernel.with(sizes.overridden_by(&self.constraints)),
+        };
         Ok(Job { parameters: kernel.parameters()?, kernel, scalars, optional, sizes: self.all_sizes() })
     }
 }
 
 /// The one of `known` that `word` names: as it is spelled, or else in another letter case.
-fn spelled<'a>(word: &str, known: &'a [String]) -> Option<&'a str> {
+pub(crate) fn spelled<'a>(word: &str, known: &'a [String]) -> Option<&'a str> {
     let exact = known.iter().find(|name| *name == word.trim());
     exact.or_else(|| known.iter().find(|name| name.eq_ignore_ascii_case(word.trim()))).map(String::as_str)
 }
@@ -213,6 +225,8 @@ fn type_settings(entry: &Entry, dtype_of: impl Fn(&str) -> Option<DType>) -> Res
     let output = usual.iter().find(|parameter| parameter.output && entry.setting("out_dtype").is_some());
     let sources = [("dtype", &*usual[0].name)].into_iter().chain(output.map(|output| ("out_dtype", &*output.name)));
     let sources = sources.chain(entry.optional.iter().map(|&name| (name, name)));
+    // A backward kernel may take only a tensor's gradient.
+    let dtype_of = |tensor| dtype_of(tensor).or_else(|| dtype_of(&format!("grad_{tensor}")));
     Ok(sources.filter_map(|(setting, tensor)| Some((setting.to_owned(), dtype_of(tensor)?.to_string()))).collect())
 }
 

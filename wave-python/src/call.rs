@@ -200,8 +200,8 @@ fn refuse_gradient(name: &str, object: &Bound<PyAny>) -> PyResult<()> {
     let py = object.py();
     let wants = object.getattr_opt(intern!(py, "requires_grad"))?.map_or(Ok(false), |it| it.is_truthy())?;
     if wants && py.import(intern!(py, "torch"))?.call_method0(intern!(py, "is_grad_enabled"))?.is_truthy()? {
-        let advice = "launch under `torch.no_grad()`, or detach it";
-        return Err(refuse(format!("`{name}` requires a gradient, and wave's kernels have none; {advice}")));
+        let advice = "launch under `torch.no_grad()`, detach it, or use an operator of `wave_rs.torch`";
+        return Err(refuse(format!("`{name}` requires a gradient, and a bare launch gives none; {advice}")));
     }
     Ok(())
 }

@@ -1,7 +1,8 @@
 //! What is worked out once for all calls that give the same names, in the same order, with the same element types.
 
+use std::collections::HashMap;
 use std::sync::{Arc, PoisonError, RwLock};
-use wave::{AnyKernel, AnyTensor, DType, Error, Parameter, Result};
+use wave::{AnyKernel, AnyTensor, Argument, DType, Device, Error, Parameter, Result};
 use wave_harness::recipe::Recipe;
 use wave_kernels::registry::{self, Built};
 
@@ -37,14 +38,45 @@ pub(crate) enum Slot {
     Default,
 }
 
+impl Source {
+    fn declared(&self) -> Result<AnyKernel> {
+        match self {
+            Self::Library(recipe) => recipe.ahead_of_time(),
+            Self::Bundled(kernel) => Ok(kernel.clone()),
+        }
+    }
+}
+
 impl Forms {
     pub fn new(source: Source) -> Result<Self> {
-        let parameters = match &source {
-            Source::Library(recipe) => recipe.ahead_of_time()?.parameters(),
-            Source::Bundled(kernel) => kernel.parameters(),
-        };
-        let scalars = parameters?.into_iter().filter(|it| it.dims.is_none()).map(|it| it.name).collect();
+        let parameters = source.declared()?.parameters()?;
+        let scalars = parameters.into_iter().filter(|it| it.dims.is_none()).map(|it| it.name).collect();
         Ok(Self { source, scalars, known: RwLock::default() })
+    }
+
+    /// The kernel, with the element types that its settings give.
+    pub fn declared(&self) -> Result<AnyKernel> {
+        self.source.declared()
+    }
+
+    pub fn output_shapes(
+        &self,
+        shapes: &HashMap<String, Vec<usize>>,
+        scalars: &HashMap<String, f64>,
+    ) -> Result<Vec<Vec<usize>>> {
+        let (kernel, device) = (self.declared()?, Device::reference());
+        let parameters = kernel.parameters()?;
+        let stand_in = |it: &Parameter| {
+            shapes.get(&it.name).map(|shape| AnyTensor::zeros(&device, it.dtype, &[])?.broadcast(shape))
+        };
+        let tensors = parameters.iter().map(|it| stand_in(it).transpose()).collect::<Result<Vec<_>>>()?;
+        let number = |it: &Parameter| Argument::number(it.dtype, scalars.get(&it.name).copied().unwrap_or_default());
+        let arguments = parameters
+            .iter()
+            .zip(&tensors)
+            .map(|(it, tensor)| tensor.as_ref().map_or_else(|| number(it), Argument::from));
+        let all = kernel.shapes(&Vec::from_iter(arguments))?;
+        all.into_iter().zip(&parameters).filter(|(_, it)| it.output).map(|(shape, _)| shape).collect()
     }
 
     pub fn is_scalar(&self, name: &str) -> bool {

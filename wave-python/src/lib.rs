@@ -13,6 +13,7 @@ use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyBytes, PyDict, PyMapping, PyTuple, PyType};
+use std::collections::HashMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::{Mutex, PoisonError};
@@ -47,6 +48,8 @@ enum Origin {
 
 /// A function and its arguments, from which `pickle` and `copy` make an object again.
 type Reduced<'py> = (Bound<'py, PyAny>, Bound<'py, PyTuple>);
+
+type Described = (String, &'static str, Option<Vec<String>>, bool);
 
 #[pymethods]
 impl Kernel {
@@ -88,6 +91,21 @@ impl Kernel {
     ) -> PyResult<()> {
         let (mut call, owners, queue) = Call::gather(&self.forms, &dict(arguments)?, stream, target)?;
         launch(arguments.py(), &owners, || call.run(&queue.device, check, AnyKernel::launch))
+    }
+
+    /// The name, the element type, the dims of a tensor, and whether it is an output, for each argument.
+    fn _parameters(&self) -> PyResult<Vec<Described>> {
+        let parameters = self.forms.declared().and_then(|kernel| kernel.parameters()).map_err(refuse)?;
+        Ok(parameters.into_iter().map(|it| (it.name, it.dtype.name(), it.dims, it.output)).collect())
+    }
+
+    /// The shapes of the outputs, from those of the inputs and from the scalars, by name.
+    fn _output_shapes(
+        &self,
+        shapes: HashMap<String, Vec<usize>>,
+        scalars: HashMap<String, f64>,
+    ) -> PyResult<Vec<Vec<usize>>> {
+        self.forms.output_shapes(&shapes, &scalars).map_err(refuse)
     }
 
     /// Compiles the kernel for these arguments, and gives a `Launch` that keeps them. Several threads can do so at once.

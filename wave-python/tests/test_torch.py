@@ -55,6 +55,7 @@ def attention_samples(fp8: torch.dtype) -> dict[str, Sample]:
     in_sequence = token < pages[-1].view(2, 1, 1, 1)
     return {
         "attention": ([q, k, v, bias], {"causal": "top_left", "window": 9}, attended(q, k, v, recent)),
+        "dropout_attention": ([q, k, v, torch.tensor(7)], {"dropout": 0.0}, attended(q, k, v)),
         "alibi_attention": ([q, k, v, slopes], {}, attended(q, k, v, -slopes[:, None, None] * age.abs())),
         "document_attention": ([q, k, v, integers([[20], [20]])], {}, attended(q, k, v, same_part)),
         "fp8_attention": (quantised + scales, {"out_dtype": torch.float16}, attended(*scaled)),
@@ -69,6 +70,8 @@ def layer_samples() -> dict[str, Sample]:
     a, b, weight, bias = normal(3, 21, 50), normal(3, 50, 33).mT, normal(50), normal(50)
     x, exact, positions = a[0], a.double(), integers([5, 0, 900])
     angles = positions[:, None, None] * 500 ** (-torch.arange(25).double() / 25)
+    labels = integers([-100, *range(20)])
+    losses = F.cross_entropy(exact[0] / 4 @ b[0].double().T, labels.long(), reduction="none")
     turned = torch.complex(*exact.chunk(2, -1)) * torch.exp(1j * angles)
     return {
         "gemm": ([x, b[0]], {"out_dtype": torch.float32}, exact[0] @ b[0].double().T),
@@ -77,11 +80,12 @@ def layer_samples() -> dict[str, Sample]:
         "rms_norm": ([x, weight], {"epsilon": 0.5}, F.rms_norm(exact[0], [50], weight.double(), 0.5)),
         "layer_norm": ([x, weight, bias], {}, F.layer_norm(exact[0], [50], weight.double(), bias.double())),
         "rotary": ([a, positions], {"base": 500.0}, torch.cat([turned.real, turned.imag], -1)),
+        "linear_cross_entropy": ([x / 4, b[0], labels], {}, losses),
         "swiglu": ([x, a[1]], {}, F.silu(exact[0]) * exact[1]),
     }
 
 
-@pytest.mark.parametrize("name", ops.__all__)
+@pytest.mark.parametrize("name", sorted(set(ops.__all__) - {"differentiable"}))
 def test_an_operator_is_right_and_passes_opcheck(device: str, name: str) -> None:
     fp8 = torch.float8_e4m3fn if device == "cuda" and not torch.version.hip else torch.float8_e4m3fnuz
     tensors, keywords, expected = (attention_samples(fp8) | layer_samples())[name]
@@ -93,6 +97,8 @@ def test_an_operator_is_right_and_passes_opcheck(device: str, name: str) -> None
     checks = ["test_autograd_registration", "test_faketensor", "test_aot_dispatch_dynamic"]
     # The schema's check compares the inputs with `allclose`, which PyTorch lacks for fp8.
     checks += [] if name == "fp8_attention" else ["test_schema"]
+    if name not in ("fp8_attention", "paged_attention"):
+        tensors = [x.detach().requires_grad_(x.is_floating_point()) for x in tensors]
     torch.library.opcheck(getattr(torch.ops.wave_rs, name).default, tuple(tensors), keywords, test_utils=checks)
 
 
@@ -152,17 +158,8 @@ def test_unequal_heads_compile_as_one_graph(device: str, value_heads: int) -> No
     assert error(compiled(q, k, v, enable_gqa=True), attended(q, k, v)) < 2e-3
 
 
-def test_asking_for_a_gradient_is_an_error(device: str) -> None:
+def test_a_bare_launch_refuses_a_tensor_that_requires_a_gradient(device: str) -> None:
     x = normal(1, 2, 9, 16).to(device).requires_grad_()
-    out = ops.scaled_dot_product_attention(x, x, x)
-    with pytest.raises(wave_rs.Error, match="`wave_rs.torch.attention` has no gradient"):
-        out.sum().backward()
-    with pytest.raises(Exception, match="`wave_rs.torch.softmax` has no gradient"):
-        torch.compile(ops.softmax, backend="aot_eager")(x[0, 0]).sum().backward()
-    with pytest.raises(Exception, match="no gradient"):
-        torch.func.grad(lambda x: ops.softmax(x).sum())(x[0, 0].detach())
-    with pytest.raises(Exception, match="no gradient"):
-        torch.func.jvp(ops.softmax, (x[0, 0].detach(),), (x[0, 1].detach(),))
     tensors = {"x": x[0, 0], "out": torch.empty_like(x[0, 0])}
     with pytest.raises(wave_rs.Error, match="`x` requires a gradient"):
         wave_rs.Kernel("softmax")(tensors)
@@ -180,7 +177,7 @@ def test_asking_for_a_gradient_is_an_error(device: str) -> None:
         (lambda x: ops.attention(x, x, x, x), "`bias`"),
         (lambda x: ops.attention(x, x, x, causal="yes"), "`top_left` or `bottom_right`"),
         (lambda x: ops.softmax(x[0, 0].to(torch.complex64)), "no kernel takes the type of `x`"),
-        (lambda x: ops.scaled_dot_product_attention(x, x, x, dropout_p=0.1), "no dropout"),
+        (lambda x: ops.scaled_dot_product_attention(x, x, x, dropout_p=1.5), "`dropout` takes a number from 0 to 1"),
         (lambda x: ops.scaled_dot_product_attention(x.repeat(1, 2, 1, 1), x, x), "enable_gqa"),
         (lambda x: ops.scaled_dot_product_attention(x, x, x[:, :2]), "`key` has 3 heads and `value` has 2"),
         (

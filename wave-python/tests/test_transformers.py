@@ -172,6 +172,20 @@ def test_a_model_compiles_as_one_graph(device: str) -> None:
     torch.testing.assert_close(compiled(tokens, use_cache=False).logits, model(tokens).logits, atol=2e-2, rtol=0)
 
 
-def test_dropout_is_refused(device: str) -> None:
-    with pytest.raises(wave_rs.Error, match="no dropout"):
-        make("gpt2", device, torch.float16).train()(torch.ones(1, 3, dtype=torch.long, device=device))
+@pytest.mark.parametrize("kind", MODELS)
+def test_a_model_has_the_gradients_of_its_eager_attention(device: str, kind: str) -> None:
+    model, tokens = make(kind, device, torch.float32).requires_grad_(), torch.randint(3, 101, (2, 23), device=device)
+    is_token = torch.arange(23, device=device) < torch.tensor([[23], [15]], device=device)
+    found = []
+    for attention in (ATTENTION, "eager"):
+        model.set_attn_implementation(attention)
+        loss = model(tokens, attention_mask=is_token, labels=tokens.masked_fill(~is_token, -100)).loss
+        found.append(torch.cat([x.flatten() for x in torch.autograd.grad(loss, list(model.parameters()))]))
+    assert (found[0] - found[1]).norm() < 1e-4 * found[1].norm()
+
+
+def test_a_model_in_training_drops_weights(device: str) -> None:
+    model, tokens = make("llama", device, torch.float16), torch.randint(3, 101, (1, 9), device=device)
+    for layer in model.model.layers:
+        layer.self_attn.attention_dropout = 0.5
+    assert not torch.equal(model(tokens).logits, model.train()(tokens).logits)

@@ -81,7 +81,8 @@ impl AnyGradient {
                 (None, Some(i)) => {
                     gradients.push(wanted.clone());
                     let Parameter { dims, output, .. } = arguments[i].clone();
-                    let gradient = Parameter { dims: Some(dims.unwrap_or_default()), output: !output, ..arguments[i].clone() };
+                    let gradient =
+                        Parameter { dims: Some(dims.unwrap_or_default()), output: !output, ..arguments[i].clone() };
                     (gradient, Source::Gradient(gradients.len() - 1))
                 }
                 (None, None) => {
@@ -93,12 +94,17 @@ impl AnyGradient {
             let rank = |parameter: &Parameter| parameter.dims.as_ref().map_or(0, Vec::len);
             if (wanted.kind(), rank(&wanted)) != (expected.kind(), rank(&expected)) {
                 let [is, must] = [&wanted, &expected].map(|it| format!("`{}` with {} dims", it.kind(), rank(it)));
-                return Err(Error::new(format!("`{}` of `{}` must be {must}, and it is {is}", wanted.name, backward.name())));
+                return Err(Error::new(format!(
+                    "`{}` of `{}` must be {must}, and it is {is}",
+                    wanted.name,
+                    backward.name()
+                )));
             }
             sources.push(source);
         }
         if [false, true].iter().any(|output| gradients.iter().all(|gradient| gradient.output != *output)) {
-            let message = format!("`{}` must take the gradient of an output, and give that of an input", backward.name());
+            let message =
+                format!("`{}` must take the gradient of an output, and give that of an input", backward.name());
             return Err(Error::new(message).help("name them `grad_` and then the name of the argument"));
         }
         Ok(Self { forward, backward, arguments, saved, gradients, sources })
@@ -141,7 +147,13 @@ impl AnyGradient {
 
     /// Launches the backward kernel, which writes every element of the inputs' gradients. `arguments` are those of the
     /// forward pass, with the contents that it left.
-    pub fn backward(&self, device: &Device, arguments: &[Argument], saved: &Saved, gradients: &[Argument]) -> Result<()> {
+    pub fn backward(
+        &self,
+        device: &Device,
+        arguments: &[Argument],
+        saved: &Saved,
+        gradients: &[Argument],
+    ) -> Result<()> {
         self.backward.launch(device, &self.backward_arguments(arguments, saved, gradients)?)
     }
 
@@ -183,7 +195,8 @@ impl AnyGradient {
             return Ok(());
         }
         let (kernel, names) = (self.forward.name(), Vec::from_iter(wanted.iter().map(|it| &*it.name)));
-        let message = format!("the gradient of `{kernel}` takes {} {what}, and {} were given", wanted.len(), given.len());
+        let message =
+            format!("the gradient of `{kernel}` takes {} {what}, and {} were given", wanted.len(), given.len());
         Err(Error::new(message).help(format!("they are {}", names.join(", "))))
     }
 }
@@ -201,8 +214,16 @@ impl<A: Kinds, G: Kinds> Gradient<A, G> {
     }
 
     /// Launches the backward kernel: see [`AnyGradient::backward`].
-    pub fn backward(&self, device: &Device, arguments: A::Values<'_>, saved: &Saved, gradients: G::Values<'_>) -> Result<()> {
-        A::erase(arguments, |arguments| G::erase(gradients, |gradients| self.any.backward(device, arguments, saved, gradients)))
+    pub fn backward(
+        &self,
+        device: &Device,
+        arguments: A::Values<'_>,
+        saved: &Saved,
+        gradients: G::Values<'_>,
+    ) -> Result<()> {
+        A::erase(arguments, |arguments| {
+            G::erase(gradients, |gradients| self.any.backward(device, arguments, saved, gradients))
+        })
     }
 
     /// The same gradient, without its arguments' types.

@@ -85,7 +85,11 @@ fn sort_remarks(remarks: &mut Vec<Remark>) {
 pub fn warnings(request: &Request, extent: Extent, variant: &Variant, of_constraints: bool) -> Vec<Remark> {
     if let Ok(Some(subkernels)) = Subkernels::of(request) {
         let of_one = |own: Request| warnings_of_constraints(&own);
-        return subkernels.requests().filter(|own| of_constraints && may_be_unmet(own.settings)).flat_map(of_one).collect();
+        return subkernels
+            .requests()
+            .filter(|own| of_constraints && may_be_unmet(own.settings))
+            .flat_map(of_one)
+            .collect();
     }
     let mut remarks = if of_constraints { warnings_of_constraints(request) } else { vec![] };
     remarks.extend(idle::remark(request, extent, variant).filter(Remark::is_warning));

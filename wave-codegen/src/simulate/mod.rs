@@ -41,7 +41,8 @@ const RESIDENT_CLUSTERS: u32 = 2;
 pub fn simulate(request: &Request, lengths: &[u32], arguments: &mut [Argument]) -> Result<()> {
     // This device holds far fewer workgroups at once than the target does.
     let in_rounds = |tiling: &Tiling| Tiling { is_one_round: false, ..tiling.clone() };
-    let tiling = &Tiling { subkernels: request.tiling.subkernels.iter().map(in_rounds).collect(), ..in_rounds(request.tiling) };
+    let tiling =
+        &Tiling { subkernels: request.tiling.subkernels.iter().map(in_rounds).collect(), ..in_rounds(request.tiling) };
     let request = &Request { tiling, ..*request };
     run(&crate::subkernels::schedule(request)?, request, lengths, arguments)
 }

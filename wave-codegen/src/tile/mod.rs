@@ -14,10 +14,10 @@ mod kept;
 mod lagging;
 mod maxima;
 mod print;
+mod slots;
 mod split;
 mod stages;
 mod temporaries;
-mod slots;
 mod values;
 
 pub(crate) use grid::{ceil_div, product};

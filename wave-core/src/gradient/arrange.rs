@@ -8,9 +8,10 @@
 //! for _ in reduction(M).visible(mask) { grad_k += ..; grad_v += .. }
 //! ```
 
+use super::chunks::Cut;
 use super::emit::Emitter;
 use super::extents::Extents;
-use super::graph::{Graph, Kind, Node};
+use super::graph::{Graph, Node};
 use super::jobs::Job;
 use super::places::Places;
 use super::temporaries;
@@ -32,6 +33,7 @@ pub struct Backward {
     /// The forward kernel's arguments and dims.
     pub(super) forward: Signature,
     pub(super) looped: Vec<Dim>,
+    pub(super) cuts: Vec<Cut>,
     pub(super) visible: BTreeSet<Node>,
     pub(super) location: Location,
 }
@@ -54,8 +56,9 @@ impl Backward {
 
     /// The kernel for these constraints. `lengths` has each dim's length where the code may depend on it.
     pub fn arranged(&self, settings: &Settings, lengths: &[Option<u32>]) -> Result<ir::Kernel> {
-        let (mut graph, extents) = (self.graph.clone(), Extents { signature: &self.forward, looped: &self.looped, lengths });
-        let jobs = temporaries::extracted(&mut graph, &extents, &self.gradients, self.jobs.clone());
+        let (mut graph, extents) =
+            (self.graph.clone(), Extents { signature: &self.forward, looped: &self.looped, lengths });
+        let jobs = temporaries::extracted(&mut graph, &extents, &self.gradients, &self.cuts, self.jobs.clone());
         if settings.deterministic == Some(true) {
             jobs.iter().try_for_each(|job| check_order(&graph, job))?;
         }
@@ -96,10 +99,13 @@ fn groups(graph: &Graph, extents: &Extents, jobs: &[Job]) -> Vec<Vec<usize>> {
         let must_follow = |earlier: &usize| {
             let (own, other) = (&jobs[job], &jobs[*earlier]);
             let are_stores = [own, other].iter().all(|it| it.mode == WriteMode::Store && !it.ignores_limits);
-            outline.reads.contains(&other.place.param) || own.place.param == other.place.param && !are_stores
+            outline.reads.contains(&other.place.param)
+                || outlines[*earlier].reads.contains(&own.place.param)
+                || own.place.param == other.place.param && !are_stores
         };
         let first = groups.iter().rposition(|group| group.iter().any(must_follow)).map_or(0, |last| last + 1);
-        let suits = |other: &usize| jobs[job].ignores_limits == jobs[*other].ignores_limits && outline.goes_with(&outlines[*other]);
+        let limits = |job: &Job| (job.ignores_limits, job.window);
+        let suits = |other: &usize| limits(&jobs[job]) == limits(&jobs[*other]) && outline.goes_with(&outlines[*other]);
         match groups[first..].iter_mut().find(|group| group.iter().all(suits)) {
             Some(group) => group.push(job),
             None => groups.push(vec![job]),
@@ -111,10 +117,8 @@ fn groups(graph: &Graph, extents: &Extents, jobs: &[Job]) -> Vec<Vec<usize>> {
 impl Outline {
     fn of(graph: &Graph, extents: &Extents, job: &Job) -> Self {
         let nodes = graph.reach(job.nodes(), |_| false);
-        let of_limits = graph.reach(graph.limit_lengths().filter(|_| !job.ignores_limits), |_| false);
-        let read = |node: &Node| if let Kind::Read(place, _) = graph.kind(*node) { Some(place.param) } else { None };
         Self {
-            reads: nodes.iter().chain(&of_limits).filter_map(read).collect(),
+            reads: job.reads(graph),
             products: nodes.iter().copied().filter(|node| graph.is_product(*node)).collect(),
             summed: nodes.iter().flat_map(|node| extents.long(&graph.summed(*node))).collect(),
             written: extents.long(graph.dims(job.value)).into_iter().collect(),

@@ -3,7 +3,9 @@
 use super::graph::{Cause, Graph, Kind, Node, Place, union, without};
 use super::jobs::Job;
 use super::skipping::Nest;
-use crate::ir::{self, Access, Atomic, Block, Dim, Loop, MapOp, Op, OpKind, Param, Range, ReduceOp, Type, Value, WriteMode};
+use crate::ir::{
+    self, Access, Atomic, Block, Dim, Loop, MapOp, Op, OpKind, Param, Range, ReduceOp, Type, Value, WriteMode,
+};
 use crate::{DType, Literal, Location, Result};
 use std::collections::HashMap;
 
@@ -38,7 +40,8 @@ impl<'g> Emitter<'g> {
     /// Does `jobs`, under the limits of their dims.
     pub fn jobs(&mut self, jobs: &[Job]) {
         let graph = self.graph;
-        let mut nodes = graph.reach(jobs.iter().flat_map(Job::nodes), |_| false);
+        let mut nodes =
+            graph.reach(jobs.iter().flat_map(Job::nodes).chain(jobs[0].window.map(|(_, len)| len)), |_| false);
         let mut needed = Vec::new();
         for (number, limit) in graph.limits.iter().enumerate().rev().filter(|_| !jobs[0].ignores_limits) {
             let is_seen = |node: &Node| match *graph.kind(*node) {
@@ -52,13 +55,22 @@ impl<'g> Emitter<'g> {
             }
         }
         // A length is taken before the next limit can change it.
-        let lengths_after = |count| nodes.iter().copied().filter(move |node| matches!(graph.kind(*node), Kind::Len(_, limits) if *limits == count));
+        let lengths_after = |count| {
+            nodes
+                .iter()
+                .copied()
+                .filter(move |node| matches!(graph.kind(*node), Kind::Len(_, limits) if *limits == count))
+        };
         self.nodes(lengths_after(0));
         for number in needed {
             let start = self.limit(number);
             let starts = nodes.iter().filter(|node| *graph.kind(**node) == Kind::SegmentStart(number));
             self.values.extend(starts.copied().zip(start));
             self.nodes(lengths_after(number + 1));
+        }
+        if let Some((dim, len)) = jobs[0].window {
+            self.nodes([len]);
+            self.effect(OpKind::Limit { dim, len: self.values[&len] }, vec![]);
         }
         self.nodes(jobs.iter().flat_map(Job::nodes));
         for job in jobs {
@@ -203,7 +215,11 @@ impl<'g> Emitter<'g> {
         let carried: Vec<_> = types.iter().map(|ty| self.define(ty.clone())).collect();
         let outer = std::mem::take(&mut self.kernel.body);
         let yields = self.loops(nest, inner, carried.clone());
-        let body = Block { args: [vec![counter], carried].concat(), yields, ..std::mem::replace(&mut self.kernel.body, outer) };
+        let body = Block {
+            args: [vec![counter], carried].concat(),
+            yields,
+            ..std::mem::replace(&mut self.kernel.body, outer)
+        };
         let results: Vec<_> = types.into_iter().map(|ty| self.define(ty)).collect();
         self.location = self.graph.location_of(nest.sums[0]);
         let range = Range::Tiles { dim, visible };

@@ -35,9 +35,13 @@ impl Extents<'_> {
     fn is_width(&self, dim: Dim) -> bool {
         let tensors = || self.signature.params.iter().filter_map(|param| param.axes.as_ref());
         let is_last = |dim: Dim| {
-            let is_within = |axes: &[Dim], other: &[Dim]| other.len() > axes.len() && axes.iter().all(|it| other.contains(it));
-            let is_a_row = |axes: &Vec<Dim>| tensors().all(|other| other.last() == Some(&dim) || !is_within(axes, other));
-            let is_inner = |axes: &Vec<Dim>| self.is_looped(dim) && axes.last() != Some(&dim) && axes.contains(&dim) && axes.len() > 2;
+            let is_within =
+                |axes: &[Dim], other: &[Dim]| other.len() > axes.len() && axes.iter().all(|it| other.contains(it));
+            let is_a_row =
+                |axes: &Vec<Dim>| tensors().all(|other| other.last() == Some(&dim) || !is_within(axes, other));
+            let is_inner = |axes: &Vec<Dim>| {
+                self.is_looped(dim) && axes.last() != Some(&dim) && axes.contains(&dim) && axes.len() > 2
+            };
             tensors().any(|axes| axes.last() == Some(&dim) && is_a_row(axes)) && !tensors().any(is_inner)
         };
         let mut equations = self.signature.equations.iter().filter(|(defined, _)| *defined == dim);

@@ -278,7 +278,8 @@ impl Flattener<'_> {
     /// What all the steps and workgroups together write, with every dim along which they do.
     fn written(&mut self, op: &Op, place: &Place, mut value: Node, mode: WriteMode) -> Result<Node> {
         let tiles = self.flat.graph.dims_of(place.operands());
-        let mut own = union(self.kernel.grid.clone(), op.kind.operands().iter().flat_map(|x| self.kernel.ty(*x).dims.clone()));
+        let mut own =
+            union(self.kernel.grid.clone(), op.kind.operands().iter().flat_map(|x| self.kernel.ty(*x).dims.clone()));
         let mut repeats = self.kernel.grid.clone();
         self.spanned.extend(&own);
         for open in self.loops.clone().into_iter().rev() {
@@ -314,8 +315,10 @@ impl Flattener<'_> {
     fn limit(&mut self, dim: Dim, cause: Cause) -> Result<Vec<Node>> {
         if !self.is_outermost() || self.spanned.contains(&dim) {
             let name = self.kernel.dim_name(dim);
-            return Err(Error::new(format!("a gradient needs `{name}` to have one length for all of the kernel's work"))
-                .help(format!("put this outside every loop and `if`, before any reduction or write along `{name}`")));
+            return Err(Error::new(format!(
+                "a gradient needs `{name}` to have one length for all of the kernel's work"
+            ))
+            .help(format!("put this outside every loop and `if`, before any reduction or write along `{name}`")));
         }
         let graph = &mut self.flat.graph;
         let (varies, start) = match cause {

@@ -9,6 +9,7 @@ use super::places::Places;
 use super::reverse::Share;
 use crate::Location;
 use crate::ir::{Dim, MapOp, Param, WriteMode};
+use std::collections::BTreeSet;
 
 #[derive(Clone, Debug)]
 pub(super) struct Job {
@@ -18,13 +19,15 @@ pub(super) struct Job {
     pub mode: WriteMode,
     /// Whether it is about all of a tensor, whatever limits the kernel has.
     pub ignores_limits: bool,
+    /// A further limit of its own: a dim, and a scalar length.
+    pub window: Option<(Dim, Node)>,
     pub location: Location,
 }
 
 impl Job {
     pub fn new(graph: &mut Graph, place: Place, value: Node, mode: WriteMode) -> Self {
         let value = graph.broadcast(value, &graph.dims_of(place.operands()));
-        Self { place, value, mode, ignores_limits: false, location: graph.location }
+        Self { place, value, mode, ignores_limits: false, window: None, location: graph.location }
     }
 
     /// Stores what `value` makes of each element's place to all of `param`.
@@ -41,6 +44,13 @@ impl Job {
 
     pub fn nodes(&self) -> impl Iterator<Item = Node> + '_ {
         self.place.operands().chain([self.value])
+    }
+
+    /// The tensors that it reads, also for the lengths of limits.
+    pub fn reads(&self, graph: &Graph) -> BTreeSet<Param> {
+        let nodes = graph.reach(self.nodes().chain(graph.limit_lengths().filter(|_| !self.ignores_limits)), |_| false);
+        let read = |node| if let Kind::Read(place, _) = graph.kind(node) { Some(place.param) } else { None };
+        nodes.into_iter().filter_map(read).collect()
     }
 
     pub fn nodes_mut(&mut self) -> impl Iterator<Item = &mut Node> {

@@ -3,14 +3,24 @@
 use super::graph::{Cause, Graph, Kind, Node, Place, union};
 use crate::DType;
 use crate::ir::{Dim, Expr, MapOp, Param};
+use std::cmp::Reverse;
 
 #[derive(Clone, Copy)]
 enum Axis {
     Plain(Dim),
     /// The two parts of a `split`.
-    Joined { whole: Dim, outer: Dim, inner: Dim },
+    Joined {
+        whole: Dim,
+        outer: Dim,
+        inner: Dim,
+    },
     /// The pieces of a packed dim, end to end.
-    Packed { total: Dim, inner: Dim, limit: usize, outer: Dim },
+    Packed {
+        total: Dim,
+        inner: Dim,
+        limit: usize,
+        outer: Dim,
+    },
 }
 
 pub(super) struct Layout(Vec<Axis>);
@@ -43,7 +53,7 @@ impl Layout {
     }
 
     fn sorted(mut self, graph: &Graph) -> Self {
-        self.0.sort_by_key(|axis| std::cmp::Reverse(depth(graph, axis.dim()).unwrap_or(usize::MAX)));
+        self.0.sort_by_key(|axis| Reverse(depth(graph, axis.dim()).unwrap_or(usize::MAX)));
         self
     }
 
@@ -64,7 +74,8 @@ impl Layout {
                 graph.apply(MapOp::Add, &[start, low])
             }
             Axis::Packed { inner, limit, outer, .. } => {
-                let (within, start) = (index(graph, inner), graph.node(Kind::SegmentStart(limit), vec![outer], DType::I32));
+                let (within, start) =
+                    (index(graph, inner), graph.node(Kind::SegmentStart(limit), vec![outer], DType::I32));
                 graph.apply(MapOp::Add, &[within, start])
             }
         };
@@ -89,8 +100,10 @@ fn merge(axes: &mut Vec<Axis>, parts: [Dim; 2], both: Axis) {
     }
 }
 
-/// How few axes follow `dim` in any tensor that has it.
+/// How many axes follow `dim` in the tensor with the most axes that has it.
 fn depth(graph: &Graph, dim: Dim) -> Option<usize> {
     let tensors = graph.signature.params.iter().filter_map(|param| param.axes.as_ref());
-    tensors.filter_map(|axes| axes.iter().rev().position(|axis| *axis == dim)).min()
+    let places =
+        tensors.filter_map(|axes| Some((Reverse(axes.len()), axes.iter().rev().position(|axis| *axis == dim)?)));
+    places.min().map(|(_, depth)| depth)
 }

@@ -34,7 +34,8 @@ impl Flattener<'_> {
             Err(why) => return self.unknown_loop(op, why),
         };
         let mut results: Vec<_> = op.results.iter().map(|result| self.unknown(op, *result, no_rule())).collect();
-        let carried: Vec<_> = l.body.args[1..].iter().map(|arg| self.unknown_along(op, *arg, vec![], no_rule())).collect();
+        let carried: Vec<_> =
+            l.body.args[1..].iter().map(|arg| self.unknown_along(op, *arg, vec![], no_rule())).collect();
         self.nodes.extend(l.body.args.iter().copied().zip([counter].into_iter().chain(carried.clone())));
         self.loops.push(open);
         let yields = self.block(&l.body)?;
@@ -84,13 +85,14 @@ impl Flattener<'_> {
             }
             Range::Counted { start, end, step } => self.counted(self.nodes[&start], self.nodes[&end], step),
             Range::Tile { dim, .. } => Err(self.depends_on_tiles(dim)),
-            Range::While => Err(Error::new("a `while` has no gradient, since its steps are not known beforehand")
-                .help("loop over a dim or a `range`, or give the result one with `with_gradient`")),
+            Range::While => Err(Error::new("a `while` has no gradient, nor has a `scan`, which is made of one")
+                .help("use a loop that only adds, or `cumsum`, or give the result a gradient with `with_gradient`")),
         }
     }
 
     fn has_tiles_of_one(&self, dim: Dim) -> bool {
-        let takes_a_scalar = |kind: &OpKind| matches!(kind, OpKind::Uniform(x) if self.kernel.ty(*x).dims.contains(&dim));
+        let takes_a_scalar =
+            |kind: &OpKind| matches!(kind, OpKind::Uniform(x) if self.kernel.ty(*x).dims.contains(&dim));
         self.kernel.body.ops.iter().any(|op| op.contains(takes_a_scalar))
     }
 
@@ -136,7 +138,8 @@ impl Flattener<'_> {
             Kind::Step(of, scores, dim) if (of, dim) == (reduction, open.dim) => scores,
             _ => of_step,
         };
-        let is_of_a_step = |node| carried.contains(&node) || matches!(graph.kind(node), Kind::Step(.., dim) if *dim == open.dim);
+        let is_of_a_step =
+            |node| carried.contains(&node) || matches!(graph.kind(node), Kind::Step(.., dim) if *dim == open.dim);
         if !graph.downstream([scores], is_of_a_step).is_empty() {
             return None;
         }
@@ -162,7 +165,9 @@ fn sum(graph: &mut Graph, open: OpenLoop, slot: Slot, finals: &HashMap<Node, Nod
 fn no_rule() -> Error {
     Error::new("this loop carries a state that has no rule for its gradient")
         .label("only sums, maxima, minima and online softmaxes have one")
-        .help("write a recurrence with `scan` or `cumsum`, or give the kernel a backward pass with `AnyGradient::from_kernels`")
+        .help(
+            "write it with sums or `cumsum`, or pair the kernel with a backward kernel by `AnyGradient::from_kernels`",
+        )
 }
 
 /// A scalar as the launcher computes it, if it can.

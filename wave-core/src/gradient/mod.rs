@@ -6,13 +6,14 @@
 //! | gradients go from the writes to the reads | `reverse`, `rules`, `terms` |
 //! | each input's shares become writes | `jobs`, `places` |
 //! | the forward values that those need are saved, or computed again | `saved` |
-//! | once the lengths are known, the writes are gathered into subkernels with loops of their own | `arrange`, `temporaries`, `skipping`, `emit` |
+//! | once the lengths are known, the writes are gathered into subkernels with loops of their own | `arrange`, `temporaries`, `chunks`, `skipping`, `emit` |
 //!
 //! Reversing each loop where it stands would be simpler, but attention's keys would then get their gradient by atomic adds
 //! from every tile of queries. With the loops gone, each sum gets the loop that suits it.
 
 mod algebra;
 mod arrange;
+mod chunks;
 mod emit;
 mod extents;
 mod flatten;
@@ -33,6 +34,7 @@ pub use arrange::Backward;
 
 use crate::ir::{Expr, Kernel, Param, ParamInfo, Signature, Value};
 use crate::{Error, Result};
+use chunks::Cut;
 use flatten::Flat;
 use graph::{Cause, Graph, Kind, Node};
 use jobs::Job;
@@ -108,12 +110,21 @@ fn derive_unlocated(kernel: &Kernel, wrt: &Wrt) -> Result<(Kernel, Backward)> {
     }
     let (forward, saved) = saved::supply(kernel, &mut flat, &choices, &mut jobs)?;
 
+    let has_products =
+        jobs.iter().any(|job| flat.graph.reach(job.nodes(), |_| false).iter().any(|it| flat.graph.is_product(*it)));
+    let mut cuts = Vec::<Cut>::new();
+    for &dim in flat.looped.iter().filter(|_| has_products) {
+        cuts.extend(cuts.iter().all(|cut| cut.dim != dim).then(|| Cut::declare(&mut flat.graph, dim)));
+    }
     let given = [saved, of_outputs.clone(), of_inputs.clone()].concat();
     let arguments = [needed_arguments(kernel, &flat.graph, &jobs, &given), given].concat();
     let signature = backward_signature(&flat.graph, &arguments, &of_inputs);
     let Flat { graph, looped, visible, .. } = flat;
     let (gradients, location, declared) = (of_outputs, kernel.location, kernel.signature.clone());
-    Ok((forward, Backward { graph, jobs, arguments, signature, gradients, forward: declared, looped, visible, location }))
+    Ok((
+        forward,
+        Backward { graph, jobs, arguments, signature, gradients, forward: declared, looped, cuts, visible, location },
+    ))
 }
 
 fn check_kernel(kernel: &Kernel) -> Result<()> {
@@ -169,8 +180,11 @@ fn choices(kernel: &Kernel, flat: &Flat, wrt: &Wrt) -> Result<saved::Choices> {
                 return Err(error.help(format!("give it that name with `.named(\"{name}\")`")));
             };
             if !tile.values.iter().all(|value| flat.outermost.iter().any(|(outer, _)| outer == value)) {
-                let error = Error::new(format!("`{name}` is made inside a loop or `if`, so it is always computed again"));
-                return Err(error.at(tile.location).help("name a tile that is made outside, such as the loop's result"));
+                let error =
+                    Error::new(format!("`{name}` is made inside a loop or `if`, so it is always computed again"));
+                return Err(error
+                    .at(tile.location)
+                    .help("name a tile that is made outside, such as the loop's result"));
             }
             values.extend(&tile.values);
         }
@@ -185,7 +199,8 @@ fn choices(kernel: &Kernel, flat: &Flat, wrt: &Wrt) -> Result<saved::Choices> {
 fn changing_outputs(flat: &Flat, active: &BTreeSet<Node>) -> Vec<Param> {
     let known = flat.writes.iter().filter(|write| active.contains(&write.value)).map(|write| write.place.param);
     let all: BTreeSet<_> = known.chain(flat.unknown_writes.iter().map(|(param, _)| *param)).collect();
-    let has_gradient = |param: &Param| Some(flat.graph.param(*param).dtype).is_some_and(|it| it.is_float() && !it.is_fp8());
+    let has_gradient =
+        |param: &Param| Some(flat.graph.param(*param).dtype).is_some_and(|it| it.is_float() && !it.is_fp8());
     all.into_iter().filter(has_gradient).collect()
 }
 
@@ -195,7 +210,9 @@ fn declare_gradients(graph: &mut Graph, params: &[Param]) -> Result<Vec<Param>> 
         let ParamInfo { name, dtype, axes, .. } = graph.param(*param).clone();
         let name = format!("{GRADIENT_PREFIX}{name}");
         match graph.signature.params.iter().any(|other| other.name == name) {
-            true => Err(Error::new(format!("a gradient needs the name `{name}`")).help("rename the argument that has it")),
+            true => {
+                Err(Error::new(format!("a gradient needs the name `{name}`")).help("rename the argument that has it"))
+            }
             false => Ok(graph.add_tensor(name, dtype, axes.unwrap_or_default())),
         }
     };
@@ -229,7 +246,9 @@ fn needed_arguments(kernel: &Kernel, graph: &Graph, jobs: &[Job], given: &[Param
 fn backward_signature(graph: &Graph, arguments: &[Param], outputs: &[Param]) -> Signature {
     fn renumber(expr: &mut Expr, arguments: &[Param]) {
         match expr {
-            Expr::Scalar(param) => param.0 = arguments.iter().position(|own| own == param).expect("scalars stay") as u32,
+            Expr::Scalar(param) => {
+                param.0 = arguments.iter().position(|own| own == param).expect("scalars stay") as u32
+            }
             Expr::CeilLog2(operand) => renumber(operand, arguments),
             Expr::Map(_, _, operands) => operands.iter_mut().for_each(|operand| renumber(operand, arguments)),
             _ => {}

@@ -60,7 +60,8 @@ impl<'g> Places<'g> {
 
     /// For each axis, whether its index is sure to be in range.
     pub fn in_range(&mut self, place: &Place) -> Vec<bool> {
-        let lengths: Vec<_> = self.graph.param(place.param).axes.iter().flatten().map(|dim| self.length(*dim, 0)).collect();
+        let lengths: Vec<_> =
+            self.graph.param(place.param).axes.iter().flatten().map(|dim| self.length(*dim, 0)).collect();
         let runs: Vec<_> = place.indices.iter().zip(lengths).map(|(index, length)| self.run(*index, length)).collect();
         let fits = |run: &Run| {
             let room = run.length.minus(&run.offset).minus(&run.span);
@@ -76,7 +77,8 @@ impl<'g> Places<'g> {
             let distance = b.offset.minus(&a.offset);
             let moves = |run: &Run| self.others(&run.offset).any(|node| !self.graph.dims(node).is_empty());
             let alternate = a.stride == b.stride && distance.as_constant().is_some_and(|it| it % a.stride != 0);
-            let follow = self.is_natural(&distance.minus(&a.span)) || self.is_natural(&distance.negated().minus(&b.span));
+            let follow =
+                self.is_natural(&distance.minus(&a.span)) || self.is_natural(&distance.negated().minus(&b.span));
             !moves(a) && !moves(b) && a.stride > 0 && b.stride > 0 && (alternate || follow)
         };
         a.len() == b.len() && a.iter().zip(&b).any(are_apart)
@@ -109,7 +111,8 @@ impl<'g> Places<'g> {
     fn runs(&mut self, place: &Place) -> Vec<Option<Run>> {
         let graph = self.graph;
         let axes = graph.param(place.param).axes.clone().unwrap_or_default();
-        let mut indices: Vec<_> = place.indices.iter().zip(axes).map(|(index, dim)| (*index, self.length(dim, 0))).collect();
+        let mut indices: Vec<_> =
+            place.indices.iter().zip(axes).map(|(index, dim)| (*index, self.length(dim, 0))).collect();
         while let Some((outer, inner, joined)) = self.join_among(&indices) {
             indices[outer] = (joined, indices[outer].1.times(&indices[inner].1));
             indices.remove(inner);
@@ -153,13 +156,17 @@ impl<'g> Places<'g> {
         let limit = &self.graph.limits[*limit];
         let is_plain = run.stride == 1 && run.digits == [limit.dim] && run.offset.atoms().count() == 1;
         match limit.cause {
-            Cause::Segment { outer, .. } if is_plain && run.offset.terms().all(|(_, factor)| factor == 1) => Some(outer),
+            Cause::Segment { outer, .. } if is_plain && run.offset.terms().all(|(_, factor)| factor == 1) => {
+                Some(outer)
+            }
             _ => None,
         }
     }
 
     fn others<'a>(&'a self, polynomial: &'a Polynomial) -> impl Iterator<Item = Node> + 'a {
-        polynomial.atoms().filter_map(|atom| if let Meaning::Other(node) = self.atoms[atom.0] { Some(node) } else { None })
+        polynomial
+            .atoms()
+            .filter_map(|atom| if let Meaning::Other(node) = self.atoms[atom.0] { Some(node) } else { None })
     }
 
     /// Whether it is never negative.
@@ -192,7 +199,8 @@ impl<'g> Places<'g> {
 
     /// The length of `dim` in terms of the lengths that no equation gives.
     fn length(&mut self, dim: Dim, depth: u32) -> Polynomial {
-        let mut equations = self.graph.signature.equations.iter().filter(|(defined, _)| *defined == dim && depth < DEPTH);
+        let mut equations =
+            self.graph.signature.equations.iter().filter(|(defined, _)| *defined == dim && depth < DEPTH);
         let given = equations.find_map(|(_, expr)| self.of_expr(expr, depth + 1));
         given.unwrap_or_else(|| Polynomial::term(1, &[self.atom(Meaning::Len(dim))]))
     }

@@ -92,7 +92,8 @@ fn check_writes(flat: &Flat, output: Param) -> Result<()> {
             !Places::new(graph).are_apart(&earlier.place, &write.place) && !are_exclusive(graph, earlier, write)
         };
         if let Some(earlier) = writes[..i].iter().find(overlaps) {
-            let error = Error::new(format!("this may overwrite elements of `{name}`, and a gradient cannot tell which"));
+            let error =
+                Error::new(format!("this may overwrite elements of `{name}`, and a gradient cannot tell which"));
             let error = error.label(format!("they are first written at {}", earlier.location));
             return refuse(error.help("choose between the values with `select`, and write once"));
         }
@@ -166,7 +167,9 @@ impl Reverse<'_> {
                     self.give(graph, operand, term, &space);
                 }
             }
-            Kind::Broadcast(x) | Kind::Marked([_, x]) | Kind::Reduce(ReduceOp::Sum, x) => self.give(graph, x, term, &space),
+            Kind::Broadcast(x) | Kind::Marked([_, x]) | Kind::Reduce(ReduceOp::Sum, x) => {
+                self.give(graph, x, term, &space)
+            }
             Kind::Reduce(op, x) => {
                 let term = of_extreme(graph, op, x, &graph.summed(node), term);
                 self.give(graph, x, term, &space);
@@ -238,7 +241,12 @@ fn reversed(graph: &mut Graph, node: Node, dim: Dim) -> Node {
 /// The gradient of the input `own` of a product. It is rounded to the type of the inputs, as the forward pass's were.
 fn of_product(graph: &mut Graph, [own, other]: [Node; 2], space: &[Dim], options: MmaOptions, term: Term) -> Term {
     let dtype = wide(graph.dtype(own));
+    // With all its masks applied, the two inputs' products share one operand.
+    let masks = term.masks.clone();
+    let term = term.apply_masks(graph, |_, _| true);
     let (term, over) = term.before_sum(graph, &without(space, graph.dims(own)));
+    let is_kept = |mask: &Node| graph.dims(*mask).iter().all(|dim| !over.contains(dim));
+    let term = Term { masks: masks.into_iter().filter(is_kept).collect(), ..term };
     if over.is_empty() {
         return term.cast(graph, dtype).times(graph, other);
     }

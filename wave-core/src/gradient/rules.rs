@@ -69,10 +69,14 @@ pub(super) fn share(graph: &mut Graph, result: Node, which: usize, term: Term) -
 /// the way through `exp(x)` would multiply 0 by ∞ where that overflows.
 fn of_divisor(graph: &mut Graph, divisor: Node, inverse: Option<Node>, term: Term) -> (Node, Term) {
     let Some((constant, function, exponent)) = constant_plus_exponential(graph, divisor) else {
-        return (divisor, if let Some(inverse) = inverse { term.times(graph, inverse) } else { term.over(graph, divisor) });
+        return (
+            divisor,
+            if let Some(inverse) = inverse { term.times(graph, inverse) } else { term.over(graph, divisor) },
+        );
     };
     let dtype = term.dtype(graph);
-    let (one, constant, wide_divisor) = (graph.number(dtype, 1.0), graph.cast(constant, dtype), graph.cast(divisor, dtype));
+    let (one, constant, wide_divisor) =
+        (graph.number(dtype, 1.0), graph.cast(constant, dtype), graph.cast(divisor, dtype));
     let rest = match inverse {
         Some(inverse) => graph.apply(MapOp::Mul, &[constant, inverse]),
         None => graph.apply(MapOp::Div, &[constant, wide_divisor]),

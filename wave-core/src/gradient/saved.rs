@@ -35,14 +35,18 @@ pub(super) fn supply(
 ) -> Result<(ir::Kernel, Vec<Param>)> {
     let roots: Vec<_> = jobs.iter().flat_map(Job::nodes).chain(flat.graph.limit_lengths()).collect();
     let candidates = candidates(kernel, flat, choices);
-    let normalised: Vec<_> = flat.softmaxes.iter().filter_map(|it| Normalised::of(flat, it, &candidates)).collect();
-    let values = roots.iter().copied().chain(candidates.iter().map(|it| it.1)).chain(flat.writes.iter().map(|it| it.value));
+    let normalised: Vec<_> =
+        flat.softmaxes.iter().filter_map(|it| Normalised::of(flat, it, &candidates, &roots)).collect();
+    let values =
+        roots.iter().copied().chain(candidates.iter().map(|it| it.1)).chain(flat.writes.iter().map(|it| it.value));
     let plain = plain_values(&mut flat.graph, values.collect(), &normalised);
 
     let mut saver = Saver { flat, normalised, writes: vec![] };
     let savable: BTreeMap<_, _> = candidates.iter().rev().map(|(value, node)| (plain[node], *value)).collect();
-    let savable: BTreeMap<_, _> = savable.into_iter().filter(|(node, _)| saver.flat.graph.literal(*node).is_none()).collect();
-    let outputs = in_outputs(saver.flat, &plain, &savable);
+    let savable: BTreeMap<_, _> =
+        savable.into_iter().filter(|(node, _)| saver.flat.graph.literal(*node).is_none()).collect();
+    let may_round = !saver.normalised.iter().any(|it| it.sums_along_rows);
+    let outputs = if may_round { in_outputs(saver.flat, &plain, &savable) } else { BTreeMap::new() };
     let is_supplied = |node| outputs.contains_key(&node) || savable.contains_key(&node);
     let mut supplied = HashMap::new();
     let mut differences = Vec::new();
@@ -56,7 +60,9 @@ pub(super) fn supply(
             }
             (_, Some(value), _) => saver.save(node, *value, &mut differences),
             (.., Kind::Forward(_)) => return Err(saver.flat.unknowns[&node].why.clone()),
-            (.., Kind::Step(.., dim)) => return Err(depends_on_tiles(&graph.signature.dims[dim.index()]).at(graph.location)),
+            (.., Kind::Step(.., dim)) => {
+                return Err(depends_on_tiles(&graph.signature.dims[dim.index()]).at(graph.location));
+            }
             _ => continue,
         };
         supplied.insert(node, source);
@@ -101,10 +107,10 @@ fn candidates(kernel: &ir::Kernel, flat: &Flat, choices: &Choices) -> Vec<(Value
     flat.outermost.iter().copied().filter(is_chosen).map(|(value, node)| (value, graph.peeled(node))).collect()
 }
 
-/// For each of `roots` and what they are computed from, the same without marks, and with each normalised sum as 1.
+/// For each of `roots` and what they are computed from, the same without marks, and with 1 for each sum that may be taken as that.
 fn plain_values(graph: &mut Graph, roots: Vec<Node>, normalised: &[Normalised]) -> HashMap<Node, Node> {
     let mut plain = HashMap::new();
-    for it in normalised {
+    for it in normalised.iter().filter(|it| it.is_one) {
         plain.insert(it.total.1, graph.number(graph.dtype(it.total.1), 1.0));
     }
     for node in graph.reach(roots.iter().copied(), |_| false) {
@@ -127,10 +133,17 @@ fn in_outputs(flat: &Flat, plain: &HashMap<Node, Node>, savable: &BTreeMap<Node,
         let is_complete = graph.dims(node) == graph.dims(write.value)
             && places.is_one_to_one(&write.place, graph.dims(node))
             && !places.in_range(&write.place).contains(&false);
-        let is_precise = graph.dtype(write.value).is_float() && !graph.dtype(write.value).is_fp8();
+        let is_precise = graph.dtype(write.value).is_float()
+            && !graph.dtype(write.value).is_fp8()
+            && !matches!(graph.kind(node), Kind::Shift(_));
         let is_costly = |it: &Node| savable.contains_key(it) && !matches!(graph.kind(*it), Kind::Forward(_));
         let has_plain_place = graph.reach(write.place.operands(), |_| false).iter().all(|it| !savable.contains_key(it));
-        if is_alone && is_complete && is_precise && has_plain_place && graph.reach([node], |_| false).iter().any(is_costly) {
+        if is_alone
+            && is_complete
+            && is_precise
+            && has_plain_place
+            && graph.reach([node], |_| false).iter().any(is_costly)
+        {
             found.insert(node, write.place.clone());
         }
     }
@@ -146,12 +159,17 @@ struct Normalised {
     power: f64,
     /// The savable values that change with the shift as the sum does. No other changes with it.
     scaled: Vec<Value>,
+    /// Whether the sum may be taken as 1, though it is 0 in a row with no weights.
+    is_one: bool,
+    /// Whether the scores' gradients are summed along each row, as for a learned slope. The rounding of an output is the same
+    /// for all of a row, so it would add up there.
+    sums_along_rows: bool,
     /// Whether the log-sum-exp is saved with its rounding error.
     is_exact: bool,
 }
 
 impl Normalised {
-    fn of(flat: &Flat, softmax: &Softmax, candidates: &[(Value, Node)]) -> Option<Self> {
+    fn of(flat: &Flat, softmax: &Softmax, candidates: &[(Value, Node)], needed: &[Node]) -> Option<Self> {
         let (graph, independent) = (&flat.graph, &flat.shifts[softmax.independent]);
         let is_total = |(value, node): &&(Value, Node)| {
             independent.power(*value).is_some_and(|power| power < 0.0)
@@ -168,8 +186,48 @@ impl Normalised {
                 _ => return None,
             }
         }
-        Some(Self { shift: softmax.shift, total, power, scaled, is_exact: needs_exactness(graph, softmax) })
+        let sums = candidates.iter().filter(|(value, _)| scaled.contains(value)).map(|(_, node)| *node);
+        let sums: Vec<_> = sums.chain([total.1]).collect();
+        let weighted = weighted(graph, softmax, needed, &sums);
+        let unweighted = graph.reach(needed.iter().copied(), |node| weighted.contains(&node));
+        let is_one = sums.iter().all(|sum| !unweighted.contains(sum));
+        let is_plain_sum = |node: &Node| matches!(graph.kind(*node), Kind::Reduce(..));
+        let sums_along_rows =
+            weighted.iter().any(|node| is_plain_sum(node) && graph.summed(*node).contains(&softmax.dim));
+        Some(Self {
+            shift: softmax.shift,
+            total,
+            power,
+            scaled,
+            is_one,
+            sums_along_rows,
+            is_exact: needs_exactness(graph, softmax),
+        })
     }
+}
+
+/// The nodes among `roots` and what they are computed from that are zero in a row with no weights. The loop's own sums
+/// are left out, so that a search ends only at what multiplies by the weights again.
+fn weighted(graph: &Graph, softmax: &Softmax, roots: &[Node], sums: &[Node]) -> BTreeSet<Node> {
+    let (shifted, mut found) = (graph.downstream(roots.iter().copied(), |node| node == softmax.shift), BTreeSet::new());
+    for node in shifted.into_iter().filter(|node| !sums.contains(node)) {
+        let has = |operand: &Node| found.contains(operand);
+        let is_weighted = match graph.kind(node) {
+            Kind::Map(MapOp::Exp | MapOp::Exp2, exponent) => {
+                graph.reach([exponent[0]], |_| false).contains(&graph.peeled(softmax.scores))
+                    && graph.dims(node).contains(&softmax.dim)
+            }
+            Kind::Map(MapOp::Mul, pair) => pair.iter().any(has),
+            Kind::Product(pair, _) => pair.iter().any(has),
+            Kind::Map(MapOp::Add | MapOp::Sub, pair) => pair.iter().all(has),
+            Kind::Map(MapOp::Select, operands) => has(&operands[1]) && graph.is(operands[2], 0.0),
+            Kind::Map(MapOp::Cast | MapOp::Neg | MapOp::Div, operands) => has(&operands[0]),
+            Kind::Broadcast(x) | Kind::Reduce(ReduceOp::Sum, x) => has(x),
+            _ => false,
+        };
+        found.extend(is_weighted.then_some(node));
+    }
+    found
 }
 
 /// Whether `node` is the sum of all the softmax's weights, and perhaps of more exponentials, such as that of a sink.
@@ -196,7 +254,8 @@ fn sums_weights(graph: &Graph, softmax: &Softmax, node: Node, depth: u32) -> boo
 /// logarithm of their sum is then lost in rounding the log-sum-exp. Products of 16 bits alone are not computed that
 /// exactly in the first place.
 fn needs_exactness(graph: &Graph, softmax: &Softmax) -> bool {
-    let is_source = |node| graph.is_product(node) || !graph.dims(node).contains(&softmax.dim) || !graph.dtype(node).is_float();
+    let is_source =
+        |node| graph.is_product(node) || !graph.dims(node).contains(&softmax.dim) || !graph.dtype(node).is_float();
     graph.reach([softmax.scores], is_source).into_iter().any(|node| match graph.kind(node) {
         Kind::Product(inputs, _) => graph.dtype(inputs[0]).bytes() > 2,
         Kind::Read(..) => graph.dtype(node).is_float() && graph.dims(node).contains(&softmax.dim),
@@ -224,7 +283,8 @@ impl Saver<'_> {
             let (total, zero) = (graph.node(Kind::Forward(softmax.total.0), dims, dtype), graph.number(dtype, 0.0));
             let has_weights = [graph.compare(MapOp::Ne, total, zero)];
             if softmax.shift == node {
-                let (logarithm, unit) = (graph.apply(MapOp::Log2, &[total]), graph.number(dtype, -softmax.power.recip()));
+                let (logarithm, unit) =
+                    (graph.apply(MapOp::Log2, &[total]), graph.number(dtype, -softmax.power.recip()));
                 let rise = graph.apply(MapOp::Mul, &[logarithm, unit]);
                 let raised = graph.apply(MapOp::Add, &[saved, rise]);
                 let fall = graph.apply(MapOp::Sub, &[saved, raised]);
@@ -262,7 +322,9 @@ impl Saver<'_> {
 /// `kernel` with `writes` after its own work, to further outputs.
 fn forward_kernel(kernel: &ir::Kernel, flat: &Flat, writes: &[(Place, Node)]) -> Result<ir::Kernel> {
     let graph = &flat.graph;
-    let mut forward = ir::Kernel { marks: None, ..kernel.clone() };
+    // What is saved may be part of a stand-in, so the marks go only afterwards.
+    let marks = kernel.marks.clone().unwrap_or_else(|| ir::Marks { masks: vec![], body: kernel.body.clone() });
+    let mut forward = ir::Kernel { body: marks.body, ..kernel.clone() };
     let mut params: Vec<_> = (0..kernel.signature.params.len() as u32).map(Param).collect();
     for (place, _) in writes {
         params.push(place.param);
@@ -275,5 +337,7 @@ fn forward_kernel(kernel: &ir::Kernel, flat: &Flat, writes: &[(Place, Node)]) ->
     for (place, node) in writes {
         emitter.write(place, *node, WriteMode::Store);
     }
-    emitter.finish()
+    let mut forward = emitter.finish()?;
+    forward.set_marks_aside(marks.masks);
+    Ok(forward)
 }

@@ -29,7 +29,8 @@ pub(super) fn loops(graph: &mut Graph, extents: &Extents, declared: &BTreeSet<No
     let mut nests = Vec::<Nest>::new();
     for sum in graph.reach(jobs.iter().flat_map(Job::nodes), |_| false).into_iter().filter(|node| is_long(*node)) {
         let inside = graph.reach([sum], |_| false);
-        let is_simple = inside.iter().all(|node| *node == sum || !is_long(*node) && !matches!(graph.kind(*node), Kind::Cumsum(..)));
+        let is_simple =
+            inside.iter().all(|node| *node == sum || !is_long(*node) && !matches!(graph.kind(*node), Kind::Cumsum(..)));
         let adds = matches!(graph.kind(sum), Kind::Product(..) | Kind::Reduce(ReduceOp::Sum, _));
         if adds && is_simple && inside.iter().any(|node| graph.is_product(*node)) {
             let dims = extents.long(&graph.summed(sum));
@@ -44,7 +45,8 @@ pub(super) fn loops(graph: &mut Graph, extents: &Extents, declared: &BTreeSet<No
         let of_sum = |sum: &Node| graph.kind(*sum).operands().into_iter().flat_map(|x| zeros.of(x, 0)).collect();
         let common = nest.sums.iter().map(of_sum).reduce(|a: BTreeSet<_>, b| &a & &b).unwrap_or_default();
         let is_of_indices = |mask: &Node| graph.reach([*mask], |_| false).iter().all(|it| !graph.dtype(*it).is_float());
-        let helps = |mask: &Node| nest.dims.last().is_some_and(|dim| graph.dims(*mask).contains(dim)) && is_of_indices(mask);
+        let helps =
+            |mask: &Node| nest.dims.last().is_some_and(|dim| graph.dims(*mask).contains(dim)) && is_of_indices(mask);
         nest.visible = graph.all(Vec::from_iter(common.into_iter().filter(helps)));
     }
     nests

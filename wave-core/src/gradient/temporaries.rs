@@ -3,6 +3,7 @@
 //! A gather and a scatter always do. In a kernel with products, so does what would otherwise be computed again for
 //! each tile of a long dim, such as the sum of `grad_out × out` along each row of attention.
 
+use super::chunks::Cut;
 use super::extents::Extents;
 use super::graph::{Graph, Kind, Node, Place, without};
 use super::jobs::Job;
@@ -11,10 +12,25 @@ use crate::ir::{Dim, Param, ReduceOp, WriteMode};
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 /// `jobs`, after those that make the temporaries which they read. `gradients` are the tensors of the outputs' gradients.
-pub(super) fn extracted(graph: &mut Graph, extents: &Extents, gradients: &[Param], mut jobs: Vec<Job>) -> Vec<Job> {
+pub(super) fn extracted(
+    graph: &mut Graph,
+    extents: &Extents,
+    gradients: &[Param],
+    cuts: &[Cut],
+    mut jobs: Vec<Job>,
+) -> Vec<Job> {
     share_out_sums(graph, extents, &mut jobs);
     let roots: Vec<_> = jobs.iter().flat_map(Job::nodes).chain(graph.limit_lengths()).collect();
-    let kept = costly_to_repeat(graph, extents, gradients, &roots);
+    let mut kept = costly_to_repeat(graph, extents, gradients, &roots);
+    let large_under =
+        |cut: &Cut| BTreeSet::from_iter(kept.iter().copied().filter(|it| cut.suits(graph, extents, graph.dims(*it))));
+    let cut = cuts.iter().map(|cut| (*cut, large_under(cut))).find(|(_, large)| !large.is_empty());
+    if let Some((cut, large)) = &cut {
+        // The chunks add to each sum over their dim.
+        let of_large = graph.downstream(roots.iter().copied(), |node| large.contains(&node));
+        kept.extend(of_large.into_iter().filter(|node| graph.summed(*node).contains(&cut.dim)));
+    }
+
     let (mut first, mut replaced) = (Vec::new(), HashMap::new());
     for node in graph.reach(roots.iter().copied(), |_| false) {
         if kept.contains(&node) || is_in_memory(graph, node) {
@@ -26,7 +42,13 @@ pub(super) fn extracted(graph: &mut Graph, extents: &Extents, gradients: &[Param
     }
     graph.rewrite(roots, &mut replaced);
     jobs.iter_mut().flat_map(Job::nodes_mut).chain(graph.limit_lengths_mut()).for_each(|node| *node = replaced[node]);
-    [first, jobs].concat()
+    let jobs = [first, jobs].concat();
+    let Some((cut, large)) = cut else { return jobs };
+    let tensor = |node| {
+        if let Kind::Read(place, _) = graph.kind(graph.peeled(replaced[node])) { Some(place.param) } else { None }
+    };
+    let large = large.iter().filter_map(tensor).collect();
+    cut.apply(graph, &jobs, &large).unwrap_or(jobs)
 }
 
 fn is_in_memory(graph: &Graph, node: Node) -> bool {
@@ -115,7 +137,8 @@ fn costly_to_repeat(graph: &Graph, extents: &Extents, gradients: &[Param], roots
         let missing = without(&space, graph.dims(node));
         let is_repeated = !extents.long(&missing).is_empty();
         let is_loaded = matches!(graph.kind(node), Kind::Read(..)) || is_in_memory(graph, node);
-        let is_widened = graph.uncast(node) != node && graph.dtype(graph.uncast(node)).bytes() < graph.dtype(node).bytes();
+        let is_widened =
+            graph.uncast(node) != node && graph.dtype(graph.uncast(node)).bytes() < graph.dtype(node).bytes();
         let is_kept = match () {
             _ if is_loaded || missing.is_empty() => false,
             _ if is_widened && matches!(graph.kind(graph.uncast(node)), Kind::Read(..)) => false,

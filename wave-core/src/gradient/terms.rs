@@ -1,7 +1,7 @@
 //! The shares of which a node's gradient is the sum.
 
 use super::algebra::wide;
-use super::graph::{Graph, Node, union, without};
+use super::graph::{Graph, Kind, Node, union, without};
 use crate::DType;
 use crate::ir::{Dim, MapOp, ReduceOp};
 
@@ -13,7 +13,7 @@ use crate::ir::{Dim, MapOp, ReduceOp};
 pub(super) struct Term {
     /// It is `f32` or `f64`, and is repeated along any dim of the node that it lacks.
     pub value: Node,
-    /// A scalar of the same type.
+    /// A scalar of the same type, made of constants and scalar arguments with no division by those, so that it is finite.
     pub factor: Node,
     pub masks: Vec<Node>,
     /// It is yet to be summed over these dims. No workgroup can do that, so the adds to a tensor do.
@@ -49,8 +49,14 @@ impl Term {
 
     fn combined(mut self, graph: &mut Graph, op: MapOp, other: Node) -> Self {
         let other = graph.cast(graph.peeled(other), self.dtype(graph));
-        let changed = if graph.dims(other).is_empty() { &mut self.factor } else { &mut self.value };
-        *changed = graph.apply(op, &[*changed, other]);
+        if is_finite(graph, other) && (op == MapOp::Mul || is_nonzero_constant(graph, other)) {
+            self.factor = graph.apply(op, &[self.factor, other]);
+        } else if op == MapOp::Div && graph.dims(other).is_empty() {
+            let inverse = graph.apply(MapOp::Reciprocal, &[other]);
+            self.value = graph.apply(MapOp::Mul, &[self.value, inverse]);
+        } else {
+            self.value = graph.apply(op, &[self.value, other]);
+        }
         self
     }
 
@@ -98,4 +104,19 @@ impl Term {
         });
         Self { value: graph.apply(MapOp::Add, &values), factor, masks, pending: self.pending }
     }
+}
+
+/// Whether `node` is a scalar that is finite if the scalar arguments are.
+fn is_finite(graph: &Graph, node: Node) -> bool {
+    let keeps_finite = |node: &Node| match graph.kind(*node) {
+        Kind::Const(literal) => literal.to_f64().is_finite(),
+        Kind::Map(MapOp::Div, pair) => is_nonzero_constant(graph, pair[1]),
+        Kind::Scalar(_) | Kind::Map(MapOp::Add | MapOp::Sub | MapOp::Mul | MapOp::Neg | MapOp::Cast, _) => true,
+        _ => false,
+    };
+    graph.dims(node).is_empty() && graph.reach([node], |it| !keeps_finite(&it)).iter().all(keeps_finite)
+}
+
+fn is_nonzero_constant(graph: &Graph, node: Node) -> bool {
+    graph.literal(node).is_some_and(|literal| literal.to_f64() != 0.0)
 }

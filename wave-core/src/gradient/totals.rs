@@ -24,7 +24,9 @@ impl Addends {
     pub fn new(graph: &mut Graph, carried: Node, yielded: Node, finals: &HashMap<Node, Node>) -> Self {
         let mut settled = finals.clone();
         graph.rewrite_with([yielded], &mut settled, |graph, kind| match kind {
-            Kind::Map(MapOp::Sub, pair) if is_same(graph, pair[0], pair[1]) => Some(graph.number(graph.dtype(pair[0]), 0.0)),
+            Kind::Map(MapOp::Sub, pair) if is_same(graph, pair[0], pair[1]) => {
+                Some(graph.number(graph.dtype(pair[0]), 0.0))
+            }
             Kind::Map(MapOp::Mul, pair) => pair.iter().copied().find(|factor| graph.is(*factor, 0.0)),
             _ => None,
         });
@@ -113,7 +115,8 @@ impl Total {
         if let Some(total) = self.found.get(&node) {
             return Some(*total);
         }
-        let moved = (depth < LONGEST_CHAIN && self.partial.contains(&node)).then(|| self.inwards(graph, node, depth + 1));
+        let moved =
+            (depth < LONGEST_CHAIN && self.partial.contains(&node)).then(|| self.inwards(graph, node, depth + 1));
         let total = match moved.flatten() {
             Some(total) => total,
             None if graph.is(node, 0.0) => graph.peeled(node),
@@ -131,7 +134,9 @@ impl Total {
         // The operands in which the node is linear.
         let linear: &[usize] = match &kind {
             &Kind::Step(ReduceOp::Sum, input, own) if own == dim => {
-                let is_nested = !graph.downstream([input], |it| matches!(graph.kind(it), Kind::Step(.., of) if *of == dim)).is_empty();
+                let is_nested = !graph
+                    .downstream([input], |it| matches!(graph.kind(it), Kind::Step(.., of) if *of == dim))
+                    .is_empty();
                 graph.location = location;
                 return (!is_nested).then(|| graph.reduce(ReduceOp::Sum, input, &[dim]));
             }

@@ -22,7 +22,8 @@ pub(super) fn run(
     print: &mut dyn FnMut(&str),
 ) -> Result<()> {
     let declared = &kernel.subkernels[0].signature.params[arguments.len()..];
-    let temporaries = declared.iter().map(|tensor| Temporary::new(tensor, lengths).map_err(|why| why.at(kernel.location)));
+    let temporaries =
+        declared.iter().map(|tensor| Temporary::new(tensor, lengths).map_err(|why| why.at(kernel.location)));
     let mut temporaries = temporaries.collect::<Result<Vec<_>>>()?;
     for (subkernel, tiling) in kernel.subkernels.iter().zip(&tiling.subkernels) {
         let given = arguments.iter_mut().map(|argument| match argument {
@@ -30,7 +31,9 @@ pub(super) fn run(
             Argument::Input(tensor) => Argument::Input(Strided { ..*tensor }),
             Argument::Output(Strided { bytes, shape, strides }) => Argument::Output(Strided { bytes, shape, strides }),
         });
-        let own = temporaries.iter_mut().map(|Temporary { bytes, shape, strides }| Argument::Output(Strided { bytes, shape, strides }));
+        let own = temporaries
+            .iter_mut()
+            .map(|Temporary { bytes, shape, strides }| Argument::Output(Strided { bytes, shape, strides }));
         super::run(subkernel, tiling, lengths, &mut Vec::from_iter(given.chain(own)), print)?;
     }
     Ok(())
@@ -42,7 +45,8 @@ impl Temporary {
         let count = |axes: &[usize]| axes.iter().copied().fold(1, usize::saturating_mul);
         if count(&shape) > limits::REFERENCE_ELEMENTS {
             let most = limits::REFERENCE_ELEMENTS;
-            let message = format!("a temporary tensor has the shape {shape:?}, and the reference device holds {most} elements");
+            let message =
+                format!("a temporary tensor has the shape {shape:?}, and the reference device holds {most} elements");
             return Err(Error::new(message).help("use a smaller problem"));
         }
         let strides = (1..=shape.len()).map(|axis| count(&shape[axis..])).collect();

@@ -19,7 +19,10 @@ pub enum SortOrder {
 /// The elements in order along `dim`, which must fit one tile.
 #[track_caller]
 pub fn sort<S: Shape + Has<D, I>, T: Number, D: Dim, I>(x: Register<S, T>, dim: D, order: SortOrder) -> Register<S, T> {
-    at(std::panic::Location::caller(), || sorted(x, dim, order).0)
+    at(std::panic::Location::caller(), || {
+        let (values, places) = sorted(x, dim, order);
+        taken_from(x, dim, values, places)
+    })
 }
 
 /// The index that each element of [`sort`] comes from. Equal elements keep their order.
@@ -53,7 +56,7 @@ pub fn top_k<S: Shape + Has<D, I>, T: Number, D: Dim, K: Dim, I>(
             }
         });
         let [least, most] = [f64::NEG_INFINITY, f64::INFINITY].map(constant::<T>);
-        let (x, own) = (maximum(x, least), x.index(dim));
+        let (given, x, own) = (x, maximum(x, least), x.index(dim));
         let start = (most.retyped::<S::Without>(), Register::<S::Without, i32>::splat(-1));
         let step = |((last, last_place), values, places), rank: Scalar<i32>| {
             let (last, last_place): (Register<S::Without, T>, Register<S::Without, i32>) = (last, last_place);
@@ -66,7 +69,24 @@ pub fn top_k<S: Shape + Has<D, I>, T: Number, D: Dim, K: Dim, I>(
             ((best, place), put(is_next, best.retyped(), values), put(is_next, found.retyped(), places))
         };
         let (_, values, places) = fold(range(0, len(k)), (start, Register::zeros(), Register::zeros()), step);
-        (values, places)
+        (taken_from(given, dim, values, places), places)
+    })
+}
+
+/// `values`, which are the elements of `x` at `places` along `dim`, with the gradient that this gives them.
+fn taken_from<S: Shape, To: Shape, T: Number, D: Dim>(
+    x: Register<S, T>,
+    _dim: D,
+    values: Register<To, T>,
+    places: Register<To, i32>,
+) -> Register<To, T> {
+    if !T::DTYPE.is_float() {
+        return values;
+    }
+    Register::make(|t| {
+        let (x, values, places, dim) = (x.value(t), values.value(t), places.value(t), t.dim(DimInfo::of::<D>()));
+        let gathered = t.moved(x, dim, places);
+        t.with_gradient(values, gathered)
     })
 }
 

@@ -37,7 +37,9 @@ pub fn subkernel_settings(kernel: &Kernel, settings: &Settings) -> Result<Vec<Se
         ("cluster", |it| it.cluster.as_slice()),
     ];
     for (constraint, entries) in by_dim {
-        if let Some((name, value)) = entries(settings).iter().find(|entry| all.iter().all(|own| !entries(own).contains(entry))) {
+        if let Some((name, value)) =
+            entries(settings).iter().find(|entry| all.iter().all(|own| !entries(own).contains(entry)))
+        {
             find_dim(kernel, name, constraint)?;
             let message = format!("`{constraint}({name} = {value})` suits no part of `{}`", kernel.signature.name);
             let help = "`tiling` and `split` take a dim that a gradient is summed over, and the others one that it has";

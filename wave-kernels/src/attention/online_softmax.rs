@@ -20,6 +20,8 @@ pub struct Attention<'a, A: Float> {
     scale: Scalar<A>,
     changes: Vec<Change<'a, A>>,
     mask: Option<Scores<bool>>,
+    /// The share of the weights that is dropped, and the seed.
+    dropout: Option<(Scalar<f32>, Scalar<u64>)>,
 }
 
 /// Where each score is. A field costs only the dims that it varies along, so cast it before combining it with another.
@@ -60,7 +62,7 @@ impl<'a, A: Float> Attention<'a, A> {
     /// Attention whose scores are `softcap(q · k × scale)`. It takes the lengths of [`M`] and [`N`], so any `limit`
     /// or `segments` comes first.
     pub fn new(options: Options, scale: Scalar<A>) -> Self {
-        Self { options, scale, changes: Vec::new(), mask: causal_mask(options) }
+        Self { options, scale, changes: Vec::new(), mask: causal_mask(options), dropout: None }
     }
 
     /// Changes each score, after the soft cap and any earlier change.
@@ -78,6 +80,14 @@ impl<'a, A: Float> Attention<'a, A> {
         Self { mask: Some(self.mask.map_or(visible, |mask| mask & visible)), ..self }
     }
 
+    /// Drops each weight with the probability `share`, after the softmax, and divides the others by `1 − share`.
+    ///
+    /// A weight is dropped where `Philox::new(seed).uniform((B, HKV, G, M, N))` is under `share`, so a backward pass drops
+    /// the same ones.
+    pub fn dropout(self, share: Scalar<f32>, seed: Scalar<u64>) -> Self {
+        Self { dropout: Some((share, seed)), ..self }
+    }
+
     /// Runs over all the keys. The constraint `split(N = ..)` shares them among workgroups.
     pub fn over<T: Float>(
         self,
@@ -85,7 +95,7 @@ impl<'a, A: Float> Attention<'a, A> {
         k: &Memory<(B, HKV, N, D), T>,
         v: &Memory<(B, HKV, N, DV), T>,
     ) -> Attended<A> {
-        let Self { options, scale, changes, mask } = self;
+        let Self { options, scale, changes, mask, dropout } = self;
         // Scores are in base 2, which `exp2` wants, unless a closure sees them: one near `f32::MIN` would overflow.
         let unit = if changes.is_empty() { LOG2_E } else { 1.0 };
         let q = q.split(H, (HKV, G));
@@ -113,6 +123,7 @@ impl<'a, A: Float> Attention<'a, A> {
             let rescale = exp2(base_2(top - new_top, unit));
             let weights = exp2(base_2(scores - new_top, unit));
             let total = sum_from(total * rescale, weights, N);
+            let weights = dropout.map_or(weights, |(share, seed)| dropped(weights, share, seed));
             Partial { top: new_top, total, acc: mma(weights.cast::<T>(), read(v), acc * rescale) }
         };
         let merge = |earlier: Partial<A>, later: Partial<A>| {
@@ -157,6 +168,11 @@ impl Position {
             own_key: own_key(options.causal.unwrap_or(Causal::TopLeft)).broadcast(shape),
         }
     }
+}
+
+fn dropped<A: Float>(weights: Scores<A>, share: Scalar<f32>, seed: Scalar<u64>) -> Scores<A> {
+    let is_kept = Philox::new(seed).uniform((B, HKV, G, M, N)).ge(share);
+    select(is_kept, weights * reciprocal(1.0 - share.cast::<A>()), 0.0)
 }
 
 fn own_key(alignment: Causal) -> Register<(M,), i32> {

@@ -107,6 +107,21 @@ pub const ALL: &[Entry] = &[
         make: attention,
     },
     Entry {
+        name: "dropout_attention",
+        summary: "attention that drops weights at random, as the tensor seed decides",
+        settings: &[
+            DTYPE,
+            SCALE,
+            CAUSAL,
+            WINDOW,
+            SOFTCAP,
+            BIAS,
+            Setting { name: "dropout", default: "0.1", help: "the probability that a weight is dropped" },
+        ],
+        optional: &["bias"],
+        make: dropout_attention,
+    },
+    Entry {
         name: "fp8_attention",
         summary: "attention on fp8 inputs that stand for themselves times their scales",
         settings: &[
@@ -180,6 +195,13 @@ pub const ALL: &[Entry] = &[
         make: of_floats!(swiglu),
     },
     Entry {
+        name: "linear_cross_entropy",
+        summary: "the loss of each row's label, under the softmax of x times the transpose of weight",
+        settings: &[DTYPE],
+        optional: &[],
+        make: of_floats!(linear_cross_entropy),
+    },
+    Entry {
         name: "top_k",
         summary: "the K greatest of each row in falling order, and their indices",
         settings: &[DTYPE],
@@ -207,6 +229,18 @@ fn attention(given: &Given) -> Result<AnyKernel> {
             return Ok(crate::attention::<T>(options).erased());
         }
         Ok(with_type!(Bias: Float = given["bias"] or T::DTYPE, crate::attention_with_bias::<T, Bias>(options).erased()))
+    }
+    with_type!(T: Float = given["dtype"] or DType::F16, of::<T>(given, options(given)?))
+}
+
+fn dropout_attention(given: &Given) -> Result<AnyKernel> {
+    fn of<T: Float<Accumulator: Float>>(given: &Given, options: Options) -> Result<AnyKernel> {
+        if given.text("bias").is_none() {
+            return Ok(crate::dropout_attention::<T>(options).erased());
+        }
+        Ok(
+            with_type!(Bias: Float = given["bias"] or T::DTYPE, crate::dropout_attention_with_bias::<T, Bias>(options).erased()),
+        )
     }
     with_type!(T: Float = given["dtype"] or DType::F16, of::<T>(given, options(given)?))
 }

@@ -46,6 +46,7 @@ pub struct Built {
     scale: Option<f64>,
     epsilon: f64,
     base: f64,
+    dropout: f64,
     /// The scalars of `sample`.
     sampling: [(&'static str, f64); 4],
     /// The options that say which pages a query sees.
@@ -95,7 +96,16 @@ impl Entry {
             ("top_p", top_p.unwrap_or(1.0)),
             ("seed", seed.unwrap_or(0) as f64),
         ];
-        Ok(Built { kernel, scale, epsilon, base: base.unwrap_or(1e4), sampling, window })
+        let dropout = given.number("dropout", "a number from 0 to 1", |share: &f64| (0.0..=1.0).contains(share))?;
+        Ok(Built {
+            kernel,
+            scale,
+            epsilon,
+            base: base.unwrap_or(1e4),
+            dropout: dropout.unwrap_or(0.1),
+            sampling,
+            window,
+        })
     }
 }
 
@@ -106,6 +116,7 @@ impl Built {
             "scale" => self.scale.or_else(|| Some((len("D")?.max(1) as f64).sqrt().recip())),
             "epsilon" => Some(self.epsilon),
             "base" => Some(self.base),
+            "dropout" => Some(self.dropout),
             _ => self.sampling.iter().find(|scalar| scalar.0 == name).map(|scalar| scalar.1),
         }
     }

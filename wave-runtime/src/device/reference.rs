@@ -5,8 +5,8 @@ use crate::{Argument, Specialised};
 use wave_core::Result;
 use wave_core::interpret::{self, Strided};
 use wave_core::ir::{Block, Dim, Kernel, OpKind};
-use wave_core::tiling::Tiling;
 use wave_core::limits::REFERENCE_ELEMENTS;
+use wave_core::tiling::Tiling;
 
 /// Runs a kernel on checked arguments. What it prints goes to standard error.
 pub(crate) fn run(kernel: &Specialised, lengths: &[u32], arguments: &[Argument]) -> Result<()> {

@@ -42,7 +42,8 @@ impl Precompiled {
 
     /// The lengths that the first variant fixes, of those that agree with `arguments`.
     pub fn sizes_for(&self, arguments: &[Argument]) -> Vec<(Dim, u32)> {
-        let all = self.targets.iter().flat_map(|(_, variants)| variants).map(|code| code.variant.facts.sizes().collect());
+        let all =
+            self.targets.iter().flat_map(|(_, variants)| variants).map(|code| code.variant.facts.sizes().collect());
         let agree = |sizes: &Vec<_>| {
             Lengths::new(&self.signature, Some(arguments)).and_then(|mut lengths| lengths.fix(sizes.clone())).is_ok()
         };

@@ -47,7 +47,8 @@ impl Traced {
     /// The lengths that the constraints fix, on the first target, for a launch with these `lengths`.
     pub fn sizes(&self, lengths: &Lengths) -> Result<Vec<(Dim, u32)>> {
         let problem = Problem::new(Target::Gfx942, &self.kernel.signature, &lengths.known(), None);
-        let sizes = sizes(&self.kernel, self.definition.constraints(&problem).overridden_by(&self.overrides).settings())?;
+        let sizes =
+            sizes(&self.kernel, self.definition.constraints(&problem).overridden_by(&self.overrides).settings())?;
         Ok(sizes.into_iter().filter(|(dim, _)| lengths.of(*dim).is_err()).collect())
     }
 

@@ -32,7 +32,8 @@ pub(crate) fn fingerprint(kernel: &Kernel) -> Digest {
     let params = kernel.signature.params.iter();
     let params = params.map(|it| (&it.name, it.dtype, it.axes.as_ref().map(|axes| walk.names(axes)), it.output));
     let head = Digest::of(&(&kernel.signature.name, params.collect::<Vec<_>>(), walk.names(&kernel.grid)));
-    let body = kernel.subkernels.iter().fold(walk.block(&kernel.body, head), |all, it| Digest::of(&(all, fingerprint(it))));
+    let body =
+        kernel.subkernels.iter().fold(walk.block(&kernel.body, head), |all, it| Digest::of(&(all, fingerprint(it))));
     // A stored constraint may place a tile by its name.
     let mut names: Vec<_> = kernel.names.iter().map(|it| (&it.name, walk.all(&it.values))).collect();
     names.sort_by_key(|name| name.0);

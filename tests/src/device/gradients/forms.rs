@@ -21,12 +21,12 @@ pub fn all() -> Vec<Case> {
         ("shifted", |x| read(x.view((M, N), (M, index(N) + 2))) * read(x.view((M, N), (index(M) - 1, N)))),
         ("reversed", |x| exp(read(x.view((M, N), (M, len(N) - 1 - index(N)))))),
         ("repeated", |x| exp(read(x.view((M, N), (M, index(N) / 4))))),
-        ("masked", |x| log(read(x.masked(index(N).lt(3)).fill(1.0)) * read(x).cast::<f64>() * read(x) * read(x))),
+        ("masked", |x| sin(read(x.masked(index(N).broadcast((M, N)).lt(3)).fill(1.0)) * read(x))),
         ("picked", |x| read(x) * read(x.view((M,), (M, index(M) % 3)))),
         ("split", |x| exp(read(x.split(N, (Half, Pairs)))).join((Half, Pairs), N)),
         ("gathered", |x| exp(read(x)).held().gather((M, N), (M, index(N) * 2 % 7))),
         ("one_column", |x| read(x) * exp(read(x)).held().at(N, 2)),
-        ("scan", |x| scan((sin(read(x)), read(x)), N, |a, b| (a.0 * b.0, a.1 * b.0 + b.1)).1),
+        ("top_k", |x| read(x) * sum(exp(top_k(read(x), N, Pairs).0), Pairs)),
         ("sort", |x| sort(read(x), N, SortOrder::Ascending)),
         ("gram", |x| {
             let gram = mma(read(x), read(x.rename(M, M2)), Register::<(M, M2), f64>::zeros());
@@ -96,14 +96,24 @@ fn embedding(table: &Memory<(K, N), f64>, x: &Matrix, tokens: &Memory<(M,), i32>
 }
 
 #[wave]
-fn limited(x: &Memory<(B, N), f64>, weight: &Memory<(N,), f64>, lengths: &Memory<(B,), i32>, out: &mut Memory<(B, N), f64>) {
+fn limited(
+    x: &Memory<(B, N), f64>,
+    weight: &Memory<(N,), f64>,
+    lengths: &Memory<(B,), i32>,
+    out: &mut Memory<(B, N), f64>,
+) {
     limit(N, read(lengths).scalar());
     let weighted = read(x) * read(weight).broadcast((B, N));
     write(cumsum(weighted, N) * sum(weighted, N) / len(N).cast::<f64>(), out);
 }
 
 #[wave]
-fn packed(x: &Memory<(T, K), f64>, weight: &Memory<(B, N, K), f64>, offsets: &Memory<(Fences,), i32>, out: &mut Memory<(T, N), f64>) {
+fn packed(
+    x: &Memory<(T, K), f64>,
+    weight: &Memory<(B, N, K), f64>,
+    offsets: &Memory<(Fences,), i32>,
+    out: &mut Memory<(T, N), f64>,
+) {
     let rows = x.segments(T, (B, M), offsets);
     let mut acc = Register::<(B, M, N), f64>::zeros();
     for _ in reduction(K) {
@@ -137,7 +147,9 @@ fn two_layers(x: &Memory<(M, K), f64>, first: &Memory<(T, K), f64>, second: &Mem
 
 fn choices_of_what_is_saved(device: &Device) -> Outcome {
     let (kernel, wrt) = (two_layers().erased(), Wrt::new(["x", "first", "second"]));
-    for (wrt, saved) in [(wrt.clone(), "M N"), (wrt.clone().recompute(["sums"]), ""), (wrt.save(["hidden"]), "M T, M N")] {
+    for (wrt, saved) in
+        [(wrt.clone(), "M N"), (wrt.clone().recompute(["sums"]), ""), (wrt.save(["hidden"]), "M T, M N")]
+    {
         let gradient = kernel.gradient(&wrt)?;
         let shapes = gradient.forward_kernel().parameters()?.into_iter().skip(4).filter_map(|it| it.dims);
         let shapes = shapes.map(|dims| dims.join(" ")).collect::<Vec<_>>().join(", ");
@@ -174,13 +186,16 @@ fn softmax(
     let seen = index(T).broadcast((M, T)).le(index(M) + 3);
     let (mut top, mut total) = (Register::<(M,), f64>::splat(-1e30), Register::<(M,), f64>::zeros());
     let mut acc = Tile::zeros();
-    let [early, late] = if form == Softmax::ScaledLate { [Scalar::splat(1.0), abs(scale)] } else { [scale, Scalar::splat(1.0)] };
+    let [early, late] =
+        if form == Softmax::ScaledLate { [Scalar::splat(1.0), abs(scale)] } else { [scale, Scalar::splat(1.0)] };
     for _ in reduction(T).visible(seen) {
         let scores = mma(read(q), read(k), Register::<(M, T), f64>::zeros()) * early + read(bias);
         let scores = select(seen, scores, f64::NEG_INFINITY);
         let new_top = max_from(top, scores, T);
-        let shift = if form == Softmax::Guarded { select(new_top.eq(f64::NEG_INFINITY), 0.0, new_top) } else { new_top };
-        let (rescale, weights) = (exp((top - shift) * late), select(seen, exp((select(seen, scores, 0.0) - shift) * late), 0.0));
+        let shift =
+            if form == Softmax::Guarded { select(new_top.eq(f64::NEG_INFINITY), 0.0, new_top) } else { new_top };
+        let (rescale, weights) =
+            (exp((top - shift) * late), select(seen, exp((select(seen, scores, 0.0) - shift) * late), 0.0));
         total = sum_from(total * rescale, weights, T);
         acc = mma(weights, read(v), acc * rescale);
         top = new_top;

@@ -35,7 +35,12 @@ fn typed(device: &Device) -> Outcome {
 
 fn by_hand(device: &Device) -> Outcome {
     #[wave]
-    fn backward(grad_x: &mut Memory<(C,), f64>, out: &Memory<(C,), f64>, x: &Memory<(C,), f64>, grad_out: &Memory<(C,), f64>) {
+    fn backward(
+        grad_x: &mut Memory<(C,), f64>,
+        out: &Memory<(C,), f64>,
+        x: &Memory<(C,), f64>,
+        grad_out: &Memory<(C,), f64>,
+    ) {
         write(read(grad_out) * 3.0 * read(out) / read(x), grad_x);
     }
     #[wave]
@@ -64,7 +69,10 @@ fn agrees(device: &Device, problem: &Problem, usual: &AnyGradient, other: &AnyGr
     let expected = problem.gradients(&Device::reference(), usual)?;
     for (name, actual) in problem.gradients(device, other)? {
         let pairs = actual.values(&[]).into_iter().zip(expected[&name].values(&[]));
-        ensure!(pairs.clone().all(|(a, b)| (a - b).abs() <= 4e-3 * b.abs().max(1.0)), "the gradient of `{name}` differs");
+        ensure!(
+            pairs.clone().all(|(a, b)| (a - b).abs() <= 4e-3 * b.abs().max(1.0)),
+            "the gradient of `{name}` differs"
+        );
     }
     Ok(())
 }
@@ -96,11 +104,17 @@ fn tuned(device: &Device) -> Outcome {
         problem
     });
     let parameters = kernel.parameters()?;
-    let (mut tensors, mut gradients) = (problem.upload(device, &parameters)?, problem.upload(device, gradient.gradients())?);
-    let (arguments, gradients) = (problem.arguments(&parameters, &mut tensors), problem.arguments(gradient.gradients(), &mut gradients));
+    let (mut tensors, mut gradients) =
+        (problem.upload(device, &parameters)?, problem.upload(device, gradient.gradients())?);
+    let (arguments, gradients) =
+        (problem.arguments(&parameters, &mut tensors), problem.arguments(gradient.gradients(), &mut gradients));
     let saved = gradient.forward(device, &arguments)?;
     let search = Search::new([Constraints::new().tiling(M, 16)]);
-    let tuning = gradient.backward_kernel().tune(device, &search, &gradient.backward_arguments(&arguments, &saved, &gradients)?)?;
+    let tuning = gradient.backward_kernel().tune(
+        device,
+        &search,
+        &gradient.backward_arguments(&arguments, &saved, &gradients)?,
+    )?;
     let is_judged = |trial: &wave::Trial| !matches!(trial.verdict, wave::Verdict::Skipped(_));
     ensure!(tuning.trials.len() == 2 && tuning.trials.iter().all(is_judged), "{tuning}");
     Ok(())

@@ -4,6 +4,7 @@ use super::Problem;
 use crate::{Case, Outcome, ensure};
 use wave::prelude::*;
 use wave::{AnyKernel, DType, Wrt};
+use wave_harness::host::Tensors;
 use wave_kernels::registry;
 
 type Change = fn(Problem) -> Outcome<Problem>;
@@ -33,6 +34,10 @@ fn packed(mut problem: Problem) -> Outcome<Problem> {
     scaled(problem)?.with("cu_seqlens_q", [2, 9, 130, 140, 140])?.with("cu_seqlens_k", [2, 40, 135, 135, 140])
 }
 
+fn labelled(problem: Problem) -> Outcome<Problem> {
+    problem.with("labels", [5, 332, -100, 0, 333, 64, 255])?.changed("x", |_, x| x / 16.0)
+}
+
 pub fn all() -> Vec<Case> {
     let small: Change = |it| it.with("epsilon", [1e-5]);
     let table: &[(&str, &str, &[&str], Change)] = &[
@@ -44,6 +49,8 @@ pub fn all() -> Vec<Case> {
         ("alibi_attention causal=top_left", HEADS, QKV, |it| scaled(it)?.with("slopes", [0.5, 0.25, 0.125, 0.0])),
         ("document_attention causal=top_left", SQUARE, QKV, |it| scaled(it)?.with("starts", [100, 7, 64])),
         ("varlen_attention causal=bottom_right", "TQ=143 TK=143 H=4 HKV=2 D=32 DV=32 OFFSETS=5", QKV, packed),
+        ("dropout_attention causal=top_left", HEADS, QKV, |it| scaled(it)?.with("dropout", [0.3])),
+        ("linear_cross_entropy", "R=37 C=300 V=333", &["x", "weight"], labelled),
         ("gemm out_dtype=T", "M=70 N=45 K=300", &["a", "b"], Ok),
         ("batched_gemm out_dtype=T", "B=2 M=33 N=300 K=20", &["a", "b"], Ok),
         ("softmax", "R=5 C=333", &["x"], Ok),
@@ -57,10 +64,30 @@ pub fn all() -> Vec<Case> {
             let case = Case::new(format!("library::{recipe} dtype={dtype}"), move |device| {
                 check(device, recipe, dtype, inputs, |kernel| change(Problem::random(kernel, lengths)?))
             });
-            if dtype == DType::F64 { case.reference_only() } else { case.compiled_only() }
+            match dtype {
+                DType::F64 => case.reference_only(),
+                DType::F16 => case.compiled_only(),
+                _ => case.compiled_only().on_request(),
+            }
         })
     });
-    cases.collect()
+    cases.chain([Case::new("library::logits_in_chunks", logits_in_chunks)]).collect()
+}
+
+/// Where the lengths are not known, the gradient of the logits is made a chunk at a time. Here one chunk is ragged, and
+/// five are empty.
+fn logits_in_chunks(device: &Device) -> Outcome {
+    use wave_kernels::cross_entropy::{R, V};
+    let (whole, wrt) = (build("linear_cross_entropy", DType::F16)?, Wrt::new(["x", "weight"]));
+    let problem = labelled(Problem::random(&whole, "R=21 C=264 V=600")?)?;
+    let in_chunks = whole.with(Constraints::new().dynamic(R).dynamic(V)).gradient(&wrt)?;
+    let text = in_chunks.backward_kernel().ir()?;
+    ensure!(
+        text.contains("mut f16[R, V#chunk]") && !text.contains("mut f16[R, V]"),
+        "the logits are whole in:\n{text}"
+    );
+    let exact = build("linear_cross_entropy", DType::F64)?.gradient(&wrt)?;
+    compare(DType::F16, problem.gradients(device, &in_chunks)?, problem.gradients(&Device::reference(), &exact)?)
 }
 
 /// `recipe` has a kernel's name and then its settings, in which `T` stands for `dtype`.
@@ -71,7 +98,13 @@ fn build(recipe: &str, dtype: DType) -> Outcome<AnyKernel> {
     Ok(registry::find(name)?.build(&settings)?.kernel)
 }
 
-fn check(device: &Device, recipe: &str, dtype: DType, inputs: &[&str], problem: impl Fn(&AnyKernel) -> Outcome<Problem>) -> Outcome {
+fn check(
+    device: &Device,
+    recipe: &str,
+    dtype: DType,
+    inputs: &[&str],
+    problem: impl Fn(&AnyKernel) -> Outcome<Problem>,
+) -> Outcome {
     let (kernel, exact, wrt) = (build(recipe, dtype)?, build(recipe, DType::F64)?, Wrt::new(inputs.iter().copied()));
     let problem = problem(&kernel)?;
     if dtype == DType::F64 {
@@ -80,12 +113,17 @@ fn check(device: &Device, recipe: &str, dtype: DType, inputs: &[&str], problem: 
         return problem.check(device, &kernel, &kernel.gradient(&wrt.of([first.name]))?);
     }
     let expected = problem.gradients(&Device::reference(), &exact.gradient(&wrt)?)?;
+    compare(dtype, problem.gradients(device, &kernel.gradient(&wrt)?)?, expected)
+}
+
+fn compare(dtype: DType, actual: Tensors, expected: Tensors) -> Outcome {
     let rounding = if dtype == DType::F16 { 2f64.powi(-11) } else { 2f64.powi(-8) };
-    for (name, actual) in problem.gradients(device, &kernel.gradient(&wrt)?)? {
+    for (name, actual) in actual {
         let (actual, expected) = (actual.values(&[]), expected[&name].values(&[]));
         let size = expected.iter().fold(0.0, |size, x| x.abs().max(size));
         // The weights, their gradients and the result are each rounded once.
-        let wrong = actual.iter().zip(&expected).position(|(a, b)| (a - b).abs().total_cmp(&(3.0 * rounding * size)).is_gt());
+        let wrong =
+            actual.iter().zip(&expected).position(|(a, b)| (a - b).abs().total_cmp(&(3.0 * rounding * size)).is_gt());
         ensure!(wrong.is_none(), "the gradient of `{name}` has {:?}", wrong.map(|i| (i, actual[i], expected[i], size)));
     }
     Ok(())

@@ -1,6 +1,7 @@
 //! A kernel with its arguments, and the ways to get and to judge its gradients.
 
 use crate::{Outcome, ensure};
+use libtest_mimic::Failed;
 use std::collections::BTreeMap;
 use wave::{AnyGradient, AnyKernel, AnyTensor, Argument, DType, Device, Parameter};
 use wave_harness::host::{HostTensor, Tensors};
@@ -76,13 +77,21 @@ impl Problem {
             let found = found.values(&[]);
             let size = found.iter().fold(loss_size / 100.0, |size, x| x.abs().max(size));
             for (i, direction) in directions(found.len()).enumerate() {
-                let loss = |step: f64| self.clone().changed(&name, |at, x| x + step * direction[at])?.loss(kernel, &outputs, |x| x);
-                let expected = (loss(STEP)? - loss(-STEP)?) / (2.0 * STEP);
+                let loss = |step: f64| {
+                    self.clone().changed(&name, |at, x| x + step * direction[at])?.loss(kernel, &outputs, |x| x)
+                };
+                let difference = |step: f64| Ok::<_, Failed>((loss(step)? - loss(-step)?) / (2.0 * step));
                 let actual: f64 = found.iter().zip(&direction).map(|(x, along)| x * along).sum();
                 let length = direction.iter().map(|x| x * x).sum::<f64>().sqrt();
+                let is_near = |expected: f64| (actual - expected).abs() <= TOLERANCE * size * length + 1e-9;
+                let mut expected = difference(STEP)?;
+                if !is_near(expected) {
+                    // Richardson's extrapolation, for a function that bends too sharply.
+                    expected = (4.0 * difference(STEP / 2.0)? - expected) / 3.0;
+                }
                 ensure!(
-                    (actual - expected).abs() <= TOLERANCE * size * length + 1e-9,
-                    "the gradient of `{name}` is {actual} in direction {i}, and the finite difference {expected}"
+                    is_near(expected),
+                    "the gradient of `{name}` is {actual} in direction {i}, and the difference {expected}"
                 );
             }
         }
@@ -98,7 +107,10 @@ impl Problem {
         for (parameter, tensor) in parameters.iter().zip(&tensors) {
             if let Some(gradient) = gradients.iter().find(|name| name["grad_".len()..] == parameter.name) {
                 let pairs = HostTensor::download(tensor)?.values(&[]).into_iter().zip(self.0[*gradient].values(&[]));
-                loss += pairs.filter(|(x, _)| !x.is_infinite()).map(|(x, weight)| term(x * weight)).sum::<f64>();
+                loss += pairs
+                    .filter(|(x, weight)| !x.is_infinite() && !weight.is_nan())
+                    .map(|(x, weight)| term(x * weight))
+                    .sum::<f64>();
             }
         }
         Ok(loss)

@@ -27,7 +27,7 @@ fn bodies() -> Outcome {
     fn rows(x: Input) -> Rows {
         sum(read(x), N)
     }
-    let cases: [(u32, Body, &str); 14] = [
+    let cases: [(u32, Body, &str); 15] = [
         (line!(), |x, out| write(fold(reduction(N), Rows::zeros(), |h, _| h * 0.5 + rows(x)), out), "no rule"),
         (line!(), |x, out| write(fold(reduction(N), Rows::zeros(), |h, _| h + exp(rows(x))), out), "no rule"),
         (line!(), |x, out| write(rows(x) * fold(reduction(N), rows(x), |h, _| h + 1.0), out), "no rule"),
@@ -41,6 +41,7 @@ fn bodies() -> Outcome {
         (line!(), |x, out| write(fold(reduction(N).only(1), Rows::zeros(), |h, _| h + rows(x)), out), "cut into tiles"),
         (line!(), |x, out| write(fold(range(0, read(x.at((0, 0))).cast::<i32>()), Rows::zeros(), |h, _| h + rows(x)), out), "bounds"),
         (line!(), |x, out| write(fold_while(rows(x), |h| h.scalar().gt(1.0), |h| h * 0.5), out), "`while`"),
+        (line!(), |x, out| write(sum(scan(read(x), N, |a, b| a * b), N), out), "`scan`"),
         (line!(), |x, out| { let all = rows(x); limit(N, 2); write(all * rows(x), out) }, "one length"),
     ];
     for (line, body, phrase) in cases {

@@ -45,12 +45,15 @@ impl Sample {
     pub fn new(seed: u64) -> Self {
         let (name, dims) = (format!("seed_{seed}"), DIMS.map(String::from).into());
         let signature = Signature { name, dims, params: vec![], equations: vec![], assumptions: vec![] };
-        let (kernel, mut choices) = (Kernel::empty(signature, std::panic::Location::caller()), Choices::new(seed, Edits::new()));
+        let (kernel, mut choices) =
+            (Kernel::empty(signature, std::panic::Location::caller()), Choices::new(seed, Edits::new()));
         let mut lengths: Vec<_> = DIMS.iter().map(|_| choices.pick("length", &[1, 2, 3, 4, 5, 7, 19])).collect();
         (lengths[0], lengths[6]) = (3, 4);
-        let sample = Self { kernel, constraints: Constraints::new(), lengths: String::new(), indices: vec![], inputs: vec![] };
+        let sample =
+            Self { kernel, constraints: Constraints::new(), lengths: String::new(), indices: vec![], inputs: vec![] };
         let (blocks, pool, looped) = (vec![vec![]], vec![], vec![]);
-        Generator { choices, sample, lengths, blocks, pool, looped, whole: Dim(4), segment: None, is_limited: false }.finish()
+        Generator { choices, sample, lengths, blocks, pool, looped, whole: Dim(4), segment: None, is_limited: false }
+            .finish()
     }
 }
 
@@ -88,7 +91,8 @@ impl Generator {
             0 => {
                 let most = self.lengths[A.index()];
                 let (lengths, index) = (self.integers(&[S], 0..most + 1, false), self.index(S));
-                let lengths = self.load(Access { param: lengths, indices: vec![index], mask: None, elements_per_thread: None });
+                let lengths =
+                    self.load(Access { param: lengths, indices: vec![index], mask: None, elements_per_thread: None });
                 let len = self.push(OpKind::Uniform(lengths), &[], DType::I32);
                 self.effect(OpKind::Limit { dim: A, len }, vec![]);
             }
@@ -96,7 +100,8 @@ impl Generator {
                 self.lengths[T.index()] = self.lengths[A.index()];
                 self.sample.kernel.signature.equations.push((A, Expr::Len(T)));
                 let offsets = self.integers(&[FENCES], 0..self.lengths[T.index()] + 1, true);
-                self.segment = Some(self.push(OpKind::Segment { outer: S, inner: A, total: T, offsets }, &[], DType::I32));
+                self.segment =
+                    Some(self.push(OpKind::Segment { outer: S, inner: A, total: T, offsets }, &[], DType::I32));
             }
             _ => return,
         }
@@ -107,7 +112,8 @@ impl Generator {
     fn tile(&mut self, dims: &[Dim], depth: u32) -> Value {
         let spare: Vec<_> = (1..5).map(Dim).filter(|dim| !dims.contains(dim) && !self.looped.contains(dim)).collect();
         // A sum along `A` varies along `S`.
-        let spare: Vec<_> = spare.into_iter().filter(|dim| !self.is_limited || *dim != A || dims.contains(&S)).collect();
+        let spare: Vec<_> =
+            spare.into_iter().filter(|dim| !self.is_limited || *dim != A || dims.contains(&S)).collect();
         let fresh = (!spare.is_empty() && dims.len() < 4).then(|| self.choices.pick("dim", &spare));
         let steppable = fresh.filter(|dim| *dim != self.whole);
         let own: Vec<_> = dims.iter().copied().filter(|dim| *dim != S && !self.looped.contains(dim)).collect();
@@ -136,7 +142,8 @@ impl Generator {
     }
 
     fn leaf(&mut self, dims: &[Dim]) -> Value {
-        let earlier: Vec<_> = self.pool.iter().copied().filter(|it| self.dims(*it).iter().all(|d| dims.contains(d))).collect();
+        let earlier: Vec<_> =
+            self.pool.iter().copied().filter(|it| self.dims(*it).iter().all(|d| dims.contains(d))).collect();
         match self.choices.below("leaf", 10) {
             0..=2 if !earlier.is_empty() => self.choices.pick("earlier", &earlier),
             3 => {
@@ -152,7 +159,10 @@ impl Generator {
 
     fn function(&mut self, dims: &[Dim], depth: u32) -> Value {
         use MapOp::*;
-        let (x, op) = (self.tile(dims, depth), self.choices.pick("op", &[Neg, Abs, Tanh, Erf, Sin, Cos, Exp, Exp2, Log, Log2, Sqrt, Rsqrt, Reciprocal]));
+        let (x, op) = (
+            self.tile(dims, depth),
+            self.choices.pick("op", &[Neg, Abs, Tanh, Erf, Sin, Cos, Exp, Exp2, Log, Log2, Sqrt, Rsqrt, Reciprocal]),
+        );
         let x = match op {
             Exp | Exp2 => self.map(Sin, &[x]),
             Log | Log2 | Sqrt | Rsqrt | Reciprocal => self.positive(x),
@@ -184,7 +194,8 @@ impl Generator {
     }
 
     fn mask(&mut self, dims: &[Dim]) -> Value {
-        let mut sides = [self.int(0), self.int(1)];
+        let start = self.choices.pick("start", &[0, 2]);
+        let mut sides = [self.int(start), self.int(1)];
         for dim in self.some_dims(dims, 60) {
             let (side, index) = (self.choices.below("side", 2), self.index(dim));
             sides[side] = self.map(MapOp::Add, &[sides[side], index]);
@@ -198,7 +209,11 @@ impl Generator {
 
     fn reduction(&mut self, dims: &[Dim], dim: Dim, depth: u32) -> Value {
         // The maximum of no elements is not finite.
-        let ops = if self.is_limited && dim == A { &[ReduceOp::Sum][..] } else { &[ReduceOp::Sum, ReduceOp::Sum, ReduceOp::Max, ReduceOp::Min] };
+        let ops = if self.is_limited && dim == A {
+            &[ReduceOp::Sum][..]
+        } else {
+            &[ReduceOp::Sum, ReduceOp::Sum, ReduceOp::Max, ReduceOp::Min]
+        };
         let (op, input) = (self.choices.pick("op", ops), self.tile(&union(dims, &[dim]), depth));
         self.reduce(op, input, dim)
     }
@@ -265,7 +280,8 @@ impl Generator {
         });
         let (zero, mean) = (self.number(0.0), self.map(MapOp::Div, &[results[2], results[1]]));
         let is_empty = self.compare([results[1], zero]);
-        self.map(MapOp::Select, &[is_empty, zero, mean])
+        let fallback = if self.choices.chance("falls back", 40) { self.leaf(dims) } else { zero };
+        self.map(MapOp::Select, &[is_empty, fallback, mean])
     }
 
     fn counted_loop(&mut self, dims: &[Dim], depth: u32) -> Value {
@@ -279,7 +295,12 @@ impl Generator {
         })[0]
     }
 
-    fn repeat(&mut self, range: Range, inits: Vec<Value>, step: impl FnOnce(&mut Self, Value, &[Value]) -> Vec<Value>) -> Vec<Value> {
+    fn repeat(
+        &mut self,
+        range: Range,
+        inits: Vec<Value>,
+        step: impl FnOnce(&mut Self, Value, &[Value]) -> Vec<Value>,
+    ) -> Vec<Value> {
         let counter = self.define(&[], DType::I32);
         let carried: Vec<_> = inits.iter().map(|init| self.define(&self.dims(*init), DType::F64)).collect();
         let depth = self.looped.len();
@@ -322,7 +343,11 @@ impl Generator {
         let (input, index) = (self.tile(&all, depth), self.indices(&along, self.whole));
         let input = self.cover(input, &all);
         let kept: Vec<_> = all.into_iter().filter(|dim| *dim != self.whole).collect();
-        self.push(OpKind::Gather { input, indices: vec![(self.whole, index)] }, &union(&kept, &self.dims(index)), DType::F64)
+        self.push(
+            OpKind::Gather { input, indices: vec![(self.whole, index)] },
+            &union(&kept, &self.dims(index)),
+            DType::F64,
+        )
     }
 
     /// Indices into `axis` that come from a tensor. Some are out of range.
@@ -347,7 +372,8 @@ impl Generator {
     fn access(&mut self, dims: &[Dim], is_output: bool, may_repeat: bool) -> Access {
         let (mut axes, mut indices) = (Vec::new(), Vec::new());
         let segment = self.segment.filter(|_| dims.contains(&A) && dims.contains(&S));
-        for dim in self.choices.shuffled("axes", dims.to_vec()).into_iter().filter(|dim| segment.is_none() || *dim != S) {
+        for dim in self.choices.shuffled("axes", dims.to_vec()).into_iter().filter(|dim| segment.is_none() || *dim != S)
+        {
             let (index, two) = (self.index(dim), self.int(2));
             let (axis, index) = match (self.choices.below("view", 12), segment) {
                 (_, Some(start)) if dim == A => (T, self.map(MapOp::Add, &[index, start])),

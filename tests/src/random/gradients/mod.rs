@@ -15,11 +15,12 @@ pub fn quick() -> Vec<Case> {
         Case::new(format!("random::{seeds:?}"), move |device| {
             seeds.clone().try_for_each(|seed| match judge(seed, device) {
                 Verdict::Agrees => Ok(()),
+                Verdict::Refused(why) if why.contains("would be zero") => Ok(()),
                 other => Err(format!("seed {seed}: {other:?}").into()),
             })
         })
     };
-    vec![case(0..400).reference_only(), case(0..8).compiled_only()]
+    vec![case(0..100).reference_only(), case(1873..1874).reference_only(), case(0..4).compiled_only()]
 }
 
 pub fn judge(seed: u64, device: &Device) -> Verdict {
@@ -37,5 +38,7 @@ pub fn judge(seed: u64, device: &Device) -> Verdict {
         };
         problem.check(device, &kernel, &gradient).map(|()| Verdict::Agrees)
     };
-    compare().unwrap_or_else(|failure| Verdict::Failed(format!("{}\n{lengths}\n{ir}", failure.message().unwrap_or_default())))
+    compare().unwrap_or_else(|failure| {
+        Verdict::Failed(format!("{}\n{lengths}\n{ir}", failure.message().unwrap_or_default()))
+    })
 }

@@ -1,7 +1,7 @@
 //! Lists the accesses to a kernel's outputs, with each index as a polynomial.
 
-use crate::polynomial::{Atom, Polynomial};
 use crate::ir::{Access, Block, Dim, Kernel, Loop, MapOp, Op, OpKind, Param, Range, Value, WriteMode};
+use crate::polynomial::{Atom, Polynomial};
 use crate::tiling::Tiling;
 use crate::{DType, Literal, Location};
 use std::collections::{BTreeSet, HashMap};

@@ -10,8 +10,8 @@
 //! ```
 
 use super::accesses::{Meaning, Survey, Touch};
-use crate::polynomial::{Atom, Polynomial};
 use crate::ir::Dim;
+use crate::polynomial::{Atom, Polynomial};
 use std::collections::BTreeSet;
 
 /// The dims of `grid` along which the two may meet. The programs of an explicit grid are the author's to keep apart.

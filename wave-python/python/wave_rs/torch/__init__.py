@@ -1,16 +1,19 @@
 """The library's kernels as PyTorch operators, which work under `torch.compile`. Each is also `torch.ops.wave_rs.NAME`.
 
-They make their outputs, run on the current stream, and have no gradients.
+They make their outputs and run on the current stream. All but the paged and fp8 attention have gradients.
 """
 
+from ._bundled import differentiable
 from ._operators import (
     alibi_attention,
     attention,
     batched_gemm,
     document_attention,
+    dropout_attention,
     fp8_attention,
     gemm,
     layer_norm,
+    linear_cross_entropy,
     paged_attention,
     rms_norm,
     rotary,
@@ -25,10 +28,13 @@ __all__ = [
     "alibi_attention",
     "attention",
     "batched_gemm",
+    "differentiable",
     "document_attention",
+    "dropout_attention",
     "fp8_attention",
     "gemm",
     "layer_norm",
+    "linear_cross_entropy",
     "paged_attention",
     "rms_norm",
     "rotary",

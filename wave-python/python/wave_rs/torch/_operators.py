@@ -1,12 +1,14 @@
 """An operator for each kernel. The bodies make the outputs, and `operator` adds the launch."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
 from ._define import operator
 
 
-@operator("out", "lse")
+@operator("out", "lse", alike=3)
 def attention(
     q: Tensor,
     k: Tensor,
@@ -25,7 +27,25 @@ def attention(
     return _attended(q, v, q.dtype)
 
 
-@operator("out", "lse")
+@operator("out", "lse", alike=3)
+def dropout_attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    seed: Tensor,
+    bias: Tensor | None = None,
+    *,
+    dropout: float = 0.1,
+    scale: float | None = None,
+    causal: str | None = None,
+    window: int | None = None,
+    softcap: float | None = None,
+) -> tuple[Tensor, Tensor]:
+    """`attention` that drops each weight with the probability `dropout`, as the int64 `seed` decides, which has no dims."""
+    return _attended(q, v, q.dtype)
+
+
+@operator("out", "lse", alike=3)
 def alibi_attention(
     q: Tensor,
     k: Tensor,
@@ -41,7 +61,7 @@ def alibi_attention(
     return _attended(q, v, q.dtype)
 
 
-@operator("out", "lse")
+@operator("out", "lse", alike=3)
 def document_attention(
     q: Tensor,
     k: Tensor,
@@ -57,7 +77,7 @@ def document_attention(
     return _attended(q, v, q.dtype)
 
 
-@operator("out", "lse")
+@operator("out", "lse", has_gradient=False)
 def fp8_attention(
     q: Tensor,
     k: Tensor,
@@ -76,7 +96,7 @@ def fp8_attention(
     return _attended(q, v, out_dtype or torch.bfloat16)
 
 
-@operator("out")
+@operator("out", alike=3, clears=True)
 def varlen_attention(
     q: Tensor,
     k: Tensor,
@@ -93,7 +113,7 @@ def varlen_attention(
     return q.new_zeros(q.shape[:-1] + v.shape[-1:])
 
 
-@operator("out")
+@operator("out", has_gradient=False)
 def paged_attention(
     q: Tensor,
     k_cache: Tensor,
@@ -109,19 +129,19 @@ def paged_attention(
     return q.new_empty(q.shape[:-1] + v_cache.shape[-1:])
 
 
-@operator("c")
+@operator("c", alike=3)
 def vanilla_attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
     """Float32 `c[B,M,N]` from `q[B,M,K1]`, `k[B,K2,K1]` and `v[B,N,K2]`, with a softmax in base 2 and no scale."""
     return q.new_empty(q.shape[:-1] + v.shape[-2:-1], dtype=torch.float32)
 
 
-@operator("c")
+@operator("c", alike=2)
 def gemm(a: Tensor, b: Tensor, *, out_dtype: torch.dtype | None = None) -> Tensor:
     """`a[M,K] @ b[N,K].T`. Unless `out_dtype` says, it has the type of `a`, or int32 from int8 and float32 from fp8."""
     return _product(a, b, out_dtype)
 
 
-@operator("c")
+@operator("c", alike=2)
 def batched_gemm(a: Tensor, b: Tensor, *, out_dtype: torch.dtype | None = None) -> Tensor:
     """`gemm` for each matrix of `a[B,M,K]` and `b[B,N,K]`."""
     return _product(a, b, out_dtype)
@@ -133,13 +153,13 @@ def softmax(x: Tensor) -> Tensor:
     return x.new_empty(x.shape)
 
 
-@operator("out")
+@operator("out", alike=2)
 def rms_norm(x: Tensor, weight: Tensor, *, epsilon: float = 1e-5) -> Tensor:
     """Each row of a matrix over its root mean square, times `weight`."""
     return x.new_empty(x.shape)
 
 
-@operator("out")
+@operator("out", alike=3)
 def layer_norm(x: Tensor, weight: Tensor, bias: Tensor, *, epsilon: float = 1e-5) -> Tensor:
     """Each row of a matrix at mean 0 and variance 1, times `weight`, plus `bias`."""
     return x.new_empty(x.shape)
@@ -151,10 +171,29 @@ def rotary(x: Tensor, positions: Tensor, *, base: float = 10000.0) -> Tensor:
     return x.new_empty(x.shape)
 
 
-@operator("out")
+@operator("out", alike=2)
 def swiglu(gate: Tensor, up: Tensor) -> Tensor:
     """`silu(gate) * up`, for two matrices."""
     return gate.new_empty(gate.shape)
+
+
+@operator("loss", alike=2)
+def linear_cross_entropy(x: Tensor, weight: Tensor, labels: Tensor) -> Tensor:
+    """The loss of each row of the logits `x[R,C] @ weight[V,C].T`, in float32, or float64 from float64.
+
+    The `labels[R]` are int32. A row whose label is outside the vocabulary, as -100 is, has a loss of zero.
+    """
+    return x.new_empty(x.shape[:1], dtype=torch.promote_types(x.dtype, torch.float32))
+
+
+def attention_with_dropout(
+    q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None, dropout: float, **settings: Any
+) -> tuple[Tensor, Tensor]:
+    """`attention`, or `dropout_attention` with a seed from PyTorch's generator for the device."""
+    if not dropout:
+        return attention(q, k, v, bias, **settings)
+    seed = torch.randint(2**63 - 1, (), device=q.device)
+    return dropout_attention(q, k, v, seed, bias, dropout=dropout, **settings)
 
 
 def _attended(q: Tensor, v: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:

@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 
 from .._native import Error
-from ._define import LIBRARY, declare
-from ._operators import attention
+from ._define import autocast, declare
+from ._launch import LIBRARY
+from ._operators import attention_with_dropout
 from ._subclasses import alignment, ask, is_causal_bias, overriding
 
 
@@ -22,9 +23,7 @@ def scaled_dot_product_attention(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Tensor:
-    """What PyTorch's function of this name gives. There is no dropout, and a query that sees no key gets zeros."""
-    if dropout_p:
-        raise Error(f"`dropout_p` is {dropout_p}, and wave's attention has no dropout; is the model in `eval()` mode?")
+    """What PyTorch's function of this name gives. A query that sees no key gets zeros."""
     if min(query.dim(), key.dim(), value.dim()) < 2:
         raise Error("`query`, `key` and `value` each need two dims or more")
     causal = "top_left" if is_causal else None
@@ -32,9 +31,9 @@ def scaled_dot_product_attention(
     if is_causal_bias(attn_mask):
         causal, attn_mask = alignment(attn_mask, query, key, is_causal), None
     elif overriders := overriding(tensors):
-        options = {"is_causal": is_causal, "scale": scale, "enable_gqa": enable_gqa}
+        options = {"dropout_p": dropout_p, "is_causal": is_causal, "scale": scale, "enable_gqa": enable_gqa}
         return ask(overriders, scaled_dot_product_attention, tensors, options)
-    return _attend(query, key, value, attn_mask, causal, scale, enable_gqa)
+    return _attend(query, key, value, attn_mask, dropout_p, causal, scale, enable_gqa)
 
 
 def _attend(
@@ -42,6 +41,7 @@ def _attend(
     key: Tensor,
     value: Tensor,
     mask: Tensor | None,
+    dropout: float,
     causal: str | None,
     scale: float | None,
     enable_gqa: bool,
@@ -57,7 +57,7 @@ def _attend(
     bias = None if mask is None else _at_least_4d(as_bias(mask, q.dtype))
     # The views below cost the host more than the launch does, and the usual call needs none.
     if rank == 4 and q.shape[0] == k.shape[0] and k.shape[:2] == v.shape[:2] and q.shape[1] >= heads:
-        return attention(q, k, v, bias, scale=scale, causal=causal)[0]
+        return attention_with_dropout(q, k, v, bias, dropout, scale=scale, causal=causal)[0]
 
     batch = torch.broadcast_shapes(q.shape[:-3], k.shape[:-3], v.shape[:-3])
 
@@ -65,7 +65,7 @@ def _attend(
         return x.expand(*batch, heads, -1, -1).flatten(0, -4)
 
     q, bias = flat(q, heads if q.shape[-3] == 1 else -1), None if bias is None else flat(bias, -1)
-    out, _ = attention(q, flat(k, heads), flat(v, heads), bias, scale=scale, causal=causal)
+    out, _ = attention_with_dropout(q, flat(k, heads), flat(v, heads), bias, dropout, scale=scale, causal=causal)
     return out.view((*batch, *out.shape[1:])[-rank:])
 
 
@@ -93,14 +93,6 @@ def as_bias(mask: Tensor, dtype: torch.dtype) -> Tensor:
     if mask.dtype != torch.bool:
         return mask
     return torch.full_like(mask, -math.inf, dtype=dtype).masked_fill_(mask, 0)
-
-
-def autocast(*tensors: Tensor) -> tuple[Tensor, ...]:
-    """The tensors as `torch.autocast` would give them to PyTorch's attention."""
-    device = tensors[0].device.type
-    if device == "meta" or not torch.is_autocast_enabled(device):
-        return tensors
-    return tuple(x if x.dtype == torch.float64 else x.to(torch.get_autocast_dtype(device)) for x in tensors)
 
 
 LIBRARY.impl(declare(scaled_dot_product_attention), scaled_dot_product_attention, "CompositeImplicitAutograd")

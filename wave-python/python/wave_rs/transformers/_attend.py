@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 from .._native import Error
-from ..torch import attention
-from ..torch._sdpa import as_bias, autocast
+from ..torch._define import autocast
+from ..torch._operators import attention_with_dropout
+from ..torch._sdpa import as_bias
 from ._masks import split_causal
 
 # These say again, for FlashAttention, what the mask says.
@@ -61,8 +62,6 @@ def attend(
     **others: Any,
 ) -> tuple[Tensor, None]:
     """What the model's eager attention gives, without the weights."""
-    if dropout:
-        _refuse(module, "asks for dropout, and wave's attention has no dropout; call `model.eval()`")
     if output_attentions:
         _refuse(module, f"is asked for `output_attentions`, and wave's attention keeps no weights; {_USE_EAGER}")
     for name, given in others.items():
@@ -81,7 +80,7 @@ def attend(
         # Sparse attention: `indices[B,M,K]` are the keys that each query may see.
         hidden = query.new_full((*indices.shape[:2], key.shape[2]), -math.inf)
         bias = _plus(bias, hidden.scatter(-1, indices.long(), 0.0)[:, None])
-    out, lse = attention(query, key, value, bias, scale=scaling, causal=causal, softcap=softcap)
+    out, lse = attention_with_dropout(query, key, value, bias, dropout, scale=scaling, causal=causal, softcap=softcap)
     if s_aux is not None:
         # Each head has a sink: one more score, with no value.
         out = (out * torch.sigmoid(lse - s_aux[:, None])[..., None]).to(out.dtype)
