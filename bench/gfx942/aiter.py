@@ -55,6 +55,11 @@ class Attention:
     def tensor(self, heads: int, element_bytes: int = 2) -> Zeros:
         return Zeros(self.batch * self.length * heads * HEAD * element_bytes)
 
+    def backward_helpers(self, atomic_bits: int) -> tuple[int, ...]:
+        """One dispatch sums dO times O before the backward kernel, and with 32 bits another rounds dQ after it."""
+        q = self.tensor(self.heads).size
+        return (2 * q, 3 * q) if atomic_bits == 32 else (2 * q,)
+
     def row_statistics(self) -> Zeros:
         return Zeros(4 * self.batch * self.heads * self.length)
 
@@ -91,9 +96,9 @@ class Aiter:
         grid = [math.ceil(length / 256 / (2 if problem.causal else 1)), heads, problem.batch]
         return Launch.of_slots(self.code(commit, f"fmha_v3_fwd/MI300/{name}"), grid, 512, slots)
 
-    def backward(self, problem: Attention, atomic_bits: int) -> Launch:
+    def backward(self, problem: Attention, atomic_bits: int, rounding: str = "rtz") -> Launch:
         """It adds to dQ with atomics of 16 or 32 bits, and writes dK and dV for every head of the queries."""
-        name = f"bwd_hd128_bf16{'_causal' * problem.causal}_a{atomic_bits}_rtz.co"
+        name = f"bwd_hd128_bf16{'_causal' * problem.causal}_a{atomic_bits}_{rounding}.co"
         heads, key_heads = problem.heads, problem.key_heads
         q, k, rows = problem.tensor(heads), problem.tensor(key_heads), problem.row_statistics()
         of_q, of_k = problem.strides(heads), problem.strides(key_heads)
@@ -117,8 +122,7 @@ class Aiter:
             yield Measurement(f"attention forward, {mask}", str(problem), time, launch, work, 2, 2 * q + 2 * k)
             for bits, rate in zip((16, 32), backward, strict=True):
                 name, work = f"attention backward, {mask}, {bits}-bit atomics", problem.operations(5)
-                # One dispatch sums dO times O before, and with 32 bits another rounds dQ after.
-                helpers = (2 * q, 3 * q) if bits == 32 else (2 * q,)
+                helpers = problem.backward_helpers(bits)
                 launch, moved = self.backward(problem, bits), (4 + bits // 16) * q + 2 * k
                 yield Measurement(name, str(problem), work / rate / 1e6, launch, work, 2, moved, helpers)
 

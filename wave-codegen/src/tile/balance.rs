@@ -1,13 +1,15 @@
 //! Finds what makes the loops of one workgroup longer than those of another.
 
 use std::collections::{HashMap, HashSet};
-use wave_core::ir::{Dim, Kernel, OpKind, Range};
+use wave_core::ir::{Dim, Kernel, MapOp, OpKind, Range};
 
 /// What the lengths of a kernel's loops depend on.
 #[derive(Default)]
 pub(super) struct Unevenness {
     /// The place along these dims.
     pub dims: Vec<Dim>,
+    /// Those along which they may grow. Along the others they shrink, as a causal loop over the queries does along the keys.
+    pub growing: Vec<Dim>,
     /// The contents of a tensor, so that no order of the work is known to be fair.
     pub data: bool,
 }
@@ -32,15 +34,21 @@ impl Unevenness {
             OpKind::Segment { .. } => found.data = true,
             _ => {}
         });
-        let mut seen = HashSet::new();
-        while let Some(value) = bounds.pop() {
-            let Some(op) = definitions.get(&value).filter(|_| seen.insert(value)) else { continue };
-            match op.kind {
-                OpKind::Index(dim) | OpKind::TileStart(dim) => found.dims.push(dim),
+        // Each value comes with whether more of it makes a loop longer.
+        let (mut open, mut seen) = (Vec::from_iter(bounds.into_iter().map(|bound| (bound, true))), HashSet::new());
+        while let Some((value, lengthens)) = open.pop() {
+            let Some(op) = definitions.get(&value).filter(|_| seen.insert((value, lengthens))) else { continue };
+            match &op.kind {
+                &OpKind::Index(dim) | &OpKind::TileStart(dim) => {
+                    found.dims.push(dim);
+                    found.growing.extend(lengthens.then_some(dim));
+                }
                 OpKind::Read { .. } => found.data = true,
-                _ => {
-                    bounds.extend(op.kind.operands());
-                    bounds.extend(op.kind.blocks().iter().flat_map(|block| &block.yields));
+                OpKind::Map(MapOp::Le | MapOp::Lt, pair) => open.extend([(pair[0], !lengthens), (pair[1], lengthens)]),
+                OpKind::Map(MapOp::Sub, pair) => open.extend([(pair[0], lengthens), (pair[1], !lengthens)]),
+                kind => {
+                    let yields = kind.blocks().into_iter().flat_map(|block| block.yields.clone());
+                    open.extend(kind.operands().into_iter().chain(yields).map(|operand| (operand, lengthens)));
                 }
             }
         }

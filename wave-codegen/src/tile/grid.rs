@@ -75,7 +75,7 @@ impl Tiler<'_, '_> {
 
         let work = |tiler: &mut Self, unit: Value| {
             let mut numbers = match (uneven, settings.group.unwrap_or(if products == 1 { DEFAULT_GROUP } else { 0 })) {
-                (Some(axis), _) => tiler.longest_first(unit, &axes, axis),
+                (Some(axis), _) => tiler.longest_first(unit, &axes, axis, &unevenness.growing),
                 (None, group) if group > 1 && axes.len() > 1 => tiler.grouped(unit, &axes, group),
                 _ => tiler.digits(unit, &axes.iter().collect::<Vec<_>>()),
             };
@@ -267,9 +267,9 @@ impl Tiler<'_, '_> {
         [&[first, second], &numbers[1..]].concat()
     }
 
-    /// Sorts each section of the other axes along `uneven`. The last section runs from the end of that axis, where
-    /// a causal loop is longest, and the others alternate so that neighbours in the order are alike in length.
-    fn longest_first(&mut self, unit: Value, axes: &[Axis], uneven: usize) -> Vec<Value> {
+    /// Sorts each section of the other axes along `uneven`. The last section runs from the end of that axis where
+    /// the loops are longest, and the others alternate so that neighbours in the order are alike in length.
+    fn longest_first(&mut self, unit: Value, axes: &[Axis], uneven: usize, growing: &[Dim]) -> Vec<Value> {
         let others: Vec<_> = axes.iter().enumerate().filter(|(i, _)| *i != uneven).map(|(_, axis)| axis).collect();
         let (tiles, rest) = (axes[uneven].count.clone(), product(others.iter().map(|axis| axis.count.clone())));
         let section_tiles = if self.b.program.target.dies > 1 { SECTION_TILES_OF_DIES } else { SECTION_TILES };
@@ -286,7 +286,9 @@ impl Tiler<'_, '_> {
         let (one, distance, mirrored) =
             (self.b.int(1), self.b.sub(last_section, section), self.b.sub(last_tile, number));
         let odd = self.b.and(distance, one);
-        let forwards = self.b.eq(odd, one);
+        let grows = matches!(axes[uneven].what, Counted::Tiles(dim) | Counted::Segments { inner: dim, .. } if growing.contains(&dim));
+        let parity = self.b.int(grows);
+        let forwards = self.b.eq(odd, parity);
         let number = self.b.select(forwards, number, mirrored);
         let mut numbers = self.digits(other, &others);
         numbers.insert(uneven, self.not_negative(number));

@@ -143,7 +143,7 @@ impl<'g> Emitter<'g> {
                 self.push(OpKind::Cumsum { input, dim }, union(dims, [dim]), dtype)
             }
             Kind::Product(..) => {
-                let zeros = self.zeros(node);
+                let zeros = self.zeros(node, &[]);
                 self.added(node, zeros)
             }
             Kind::Read(ref place, fill) => self.push(OpKind::Read { access: self.access(place), fill }, dims, dtype),
@@ -162,7 +162,8 @@ impl<'g> Emitter<'g> {
 
     /// `acc` plus a product or a sum, whose operands have their values.
     fn added(&mut self, sum: Node, acc: Value) -> Value {
-        let (Type { dims, dtype }, over) = (self.kernel.ty(acc).clone(), self.graph.summed(sum));
+        let Type { dims, dtype } = self.kernel.ty(acc).clone();
+        let over = without(&self.graph.summed(sum), &dims);
         let addend = match *self.graph.kind(sum) {
             Kind::Product(inputs, options) if !over.is_empty() => {
                 let [a, b] = inputs.map(|input| self.cover(self.values[&input], &over));
@@ -187,7 +188,7 @@ impl<'g> Emitter<'g> {
         let is_outside = |node| nest.dims.iter().all(|dim| !graph.dims(node).contains(dim));
         self.nodes(graph.reach(summands.chain(nest.visible), is_outside).into_iter().filter(|node| is_outside(*node)));
         self.location = graph.location_of(nest.sums[0]);
-        let inits: Vec<_> = nest.sums.iter().map(|sum| self.zeros(*sum)).collect();
+        let inits: Vec<_> = nest.sums.iter().map(|sum| self.zeros(*sum, &nest.single)).collect();
         let outside = self.values.clone();
         // A tile that stands outside a loop over its dim would be computed there too.
         self.values.retain(|node, _| is_outside(*node));
@@ -227,10 +228,10 @@ impl<'g> Emitter<'g> {
         results
     }
 
-    fn zeros(&mut self, like: Node) -> Value {
+    fn zeros(&mut self, like: Node, more: &[Dim]) -> Value {
         let dtype = self.graph.dtype(like);
         let zero = self.push(OpKind::Const(Literal { dtype, bits: 0 }), vec![], dtype);
-        self.cover(zero, self.graph.dims(like))
+        self.cover(zero, &[self.graph.dims(like), more].concat())
     }
 
     /// `value`, repeated along any of `dims` that it lacks.

@@ -4,7 +4,7 @@
 //! so they are zero where `mask` is false, and so is all that is multiplied by them.
 
 use super::extents::Extents;
-use super::graph::{Graph, Kind, Node};
+use super::graph::{Graph, Kind, Node, without};
 use super::jobs::Job;
 use crate::ir::{Dim, MapOp, ReduceOp};
 use std::collections::BTreeSet;
@@ -18,6 +18,8 @@ const HIDDEN_SCORE: f64 = -1e3;
 pub(super) struct Nest {
     /// The outermost first.
     pub dims: Vec<Dim>,
+    /// The further dims that the sums are over. They have one element, so the sums keep them and need no loop.
+    pub single: Vec<Dim>,
     pub sums: Vec<Node>,
     /// For the innermost loop.
     pub visible: Option<Node>,
@@ -33,10 +35,14 @@ pub(super) fn loops(graph: &mut Graph, extents: &Extents, declared: &BTreeSet<No
             inside.iter().all(|node| *node == sum || !is_long(*node) && !matches!(graph.kind(*node), Kind::Cumsum(..)));
         let adds = matches!(graph.kind(sum), Kind::Product(..) | Kind::Reduce(ReduceOp::Sum, _));
         if adds && is_simple && inside.iter().any(|node| graph.is_product(*node)) {
-            let dims = extents.long(&graph.summed(sum));
-            match nests.iter_mut().find(|nest| nest.dims == dims) {
+            let all = extents.long(&graph.summed(sum));
+            let single = Vec::from_iter(
+                all[..all.len() - 1].iter().copied().filter(|dim| extents.lengths[dim.index()] == Some(1)),
+            );
+            let dims = without(&all, &single);
+            match nests.iter_mut().find(|nest| (&nest.dims, &nest.single) == (&dims, &single)) {
                 Some(nest) => nest.sums.push(sum),
-                None => nests.push(Nest { dims, sums: vec![sum], visible: None }),
+                None => nests.push(Nest { dims, single, sums: vec![sum], visible: None }),
             }
         }
     }

@@ -143,12 +143,13 @@ impl Candidate<'_> {
         let loops =
             overlapped(&[matrix * sharing, vector * sharing, shared * sharing, cache * sharing, latency]) / parts;
         let rounds = workgroups / (units * sharing);
-        let rounds = match (self.uneven, self.target.hints && !self.masked) {
-            (true, _) => rounds.max(1.0),
-            // An interleaved workgroup that is left alone on its compute unit runs that much faster. Under masks
-            // workgroups differ in length, so smaller ones gain nothing from that.
-            (false, true) => (rounds * sharing).ceil() / sharing,
-            (false, false) => rounds.ceil(),
+        let rounds = match (self.uneven, self.target.hints, self.masked) {
+            (true, ..) => rounds.max(1.0),
+            // An interleaved workgroup that is left alone on its compute unit runs that much faster.
+            (false, true, false) => (rounds * sharing).ceil() / sharing,
+            // Under masks workgroups differ in length, and the short ones fill the last round.
+            (false, true, true) if rounds > 2.0 => rounds,
+            _ => rounds.ceil(),
         };
         let memory = self.memory_bytes() / (units * f64::from(self.target.rates.memory));
         let spills =
@@ -201,6 +202,10 @@ impl Candidate<'_> {
             }
         }
         let vector = self.vector_clocks(|runs| runs > 1.0) + steps * self.staging_clocks();
+        // A chain's reads alone can nearly fill AMD's LDS, so its stores count too.
+        if self.target.hints && self.work.products.iter().any(|product| product.chained) {
+            shared += steps * self.step_bytes() / f64::from(rates.shared);
+        }
         if self.target.hints && !self.can_rotate() {
             matrix += UNHIDDEN * vector;
         }
@@ -220,8 +225,9 @@ impl Candidate<'_> {
 
     /// Whether the registers of two waves on a SIMD can also hold the scores of the step before.
     fn can_rotate(&self) -> bool {
-        let scores = self.work.products.iter().filter(|product| product.chained && product.left != Origin::Product);
-        let crossing: f64 = scores.map(|product| self.elements(&product.sides.concat()) / self.threads()).sum();
+        let later = self.work.products.iter().filter(|product| product.left == Origin::Product);
+        let left_elements = |product: &Multiply| self.elements(&product.sides[0]) * self.elements(&product.depth);
+        let crossing: f64 = later.map(|product| left_elements(product) / self.threads()).sum();
         let needed = self.registers() + crossing + f64::from(FRAGMENT_REGISTERS);
         crossing == 0.0 || needed <= (self.target.thread_registers / 2).into()
     }
@@ -328,7 +334,7 @@ impl Candidate<'_> {
     }
 
     /// The registers of one thread.
-    fn registers(&self) -> f64 {
+    pub fn registers(&self) -> f64 {
         let words = |elements: f64, bytes: u32| elements * f64::from(bytes) / 4.0 / self.threads();
         let (mut held, mut left, mut passing) = (0.0, 0.0f64, 0.0f64);
         for product in &self.work.products {
@@ -360,7 +366,7 @@ impl Candidate<'_> {
         let is_looped = |dim: &Dim| self.dims[dim.index()].role == Role::Loop;
         let mut firsts = self.work.products.iter().filter(|product| product.chained && product.link == 0);
         let guards = if firsts.any(|product| product.depth.iter().any(is_looped)) { 1.5 * guards } else { guards };
-        SCALAR_REGISTERS + held + left + passing + fetched + guards
+        SCALAR_REGISTERS + held + left + passing + fetched + guards + self.column_registers()
     }
 
     /// The registers that the work between `product` and the next needs beside its `sums`.
@@ -430,7 +436,28 @@ impl Candidate<'_> {
         let widest =
             self.work.products.iter().map(|product| product.by_wave.input.bytes()).max().filter(|_| !self.target.tma);
         let bytes = |read: &Traffic| self.elements(&read.tile.dims) * f64::from(widest.unwrap_or(read.bytes));
-        self.reads().filter(is_stepped).filter(is_staged).map(bytes).sum()
+        self.reads().filter(is_stepped).filter(is_staged).map(|read| bytes(read) * self.orientations(read)).sum()
+    }
+
+    /// How many copies of a tile shared memory holds. Where it cannot be read transposed, that is two for a tile that
+    /// products sum along different dims.
+    fn orientations(&self, read: &Traffic) -> f64 {
+        let can_turn = !self.target.hints || self.target.transposing_reads;
+        if can_turn || read.depths.iter().all(|depth| *depth == read.depths[0]) { 1.0 } else { 2.0 }
+    }
+
+    /// The registers of the values that a chain on AMD reads for each column of its scores, now and for the next step.
+    /// A lane holds a quarter of the columns.
+    fn column_registers(&self) -> f64 {
+        let firsts = || self.work.products.iter().filter(|product| product.chained && product.link == 0);
+        let is_by_column = |read: &&Traffic| {
+            let has_any =
+                |dims: &[Dim]| dims.iter().any(|dim| read.tile.dims.contains(dim) && self.dims[dim.index()].tile > 1);
+            firsts().any(|product| has_any(&product.sides[1]) && !has_any(&product.sides[0]))
+                && !self.is_input(read, |product| &product.sides)
+        };
+        let reads = self.reads().filter(|_| self.target.hints).filter(is_by_column);
+        reads.map(|read| 2.0 * self.elements(&read.tile.dims) / 4.0).sum()
     }
 
     /// The shared memory of the inputs that last for a whole loop.

@@ -83,6 +83,8 @@ pub(super) struct Traffic {
     pub along: Option<Dim>,
     /// The index of each axis, unless it only counts along a dim.
     pub indices: Vec<Option<Value>>,
+    /// The contracted dims of each product that takes the tile as it is read.
+    pub depths: Vec<Vec<Dim>>,
 }
 
 pub(super) struct VectorWork {
@@ -103,6 +105,8 @@ struct Trace<'k> {
     link: u32,
     /// Whether it is a product's sums, perhaps scaled or carried.
     is_sums: bool,
+    /// The place among the reads, if it is one.
+    read: Option<usize>,
 }
 
 struct Survey<'k> {
@@ -166,7 +170,9 @@ impl<'k> Survey<'k> {
                     let read = self.traffic(access, &ty.dims, trace.depth);
                     let is_same =
                         |old: &Traffic| (old.param, &old.tile, &old.indices) == (read.param, &read.tile, &read.indices);
-                    if !self.work.reads.iter().any(is_same) {
+                    let place = self.work.reads.iter().position(is_same).unwrap_or(self.work.reads.len());
+                    self.traces[op.results[0].index()].read = Some(place);
+                    if place == self.work.reads.len() {
                         self.work.reads.push(read);
                     }
                 }
@@ -201,6 +207,7 @@ impl<'k> Survey<'k> {
             depth: depth.min(self.loops.len()),
             link: inputs().map(|input| input.link).max().unwrap_or(0),
             is_sums: operands.iter().any(keeps_sums),
+            read: None,
         }
     }
 
@@ -231,6 +238,7 @@ impl<'k> Survey<'k> {
                 .map(|[dim]| dim),
             bytes: self.kernel.param(access.param).dtype.bytes(),
             indices: access.indices.iter().map(|index| Some(*index).filter(|index| !is_plain(index))).collect(),
+            depths: Vec::new(),
         }
     }
 
@@ -284,6 +292,9 @@ impl<'k> Survey<'k> {
         let by_wave = best(Issue::Wave).unwrap_or(self.target.fma(wide));
         let by_group = best(Issue::Group);
 
+        for read in inputs.iter().filter_map(|input| self.traces[input.index()].read) {
+            self.work.reads[read].depths.push(contracted.clone());
+        }
         let origins = inputs.map(|input| match self.traces[input.index()] {
             Trace { link: 1.., .. } => Origin::Product,
             Trace { maker: Some(OpKind::Read { .. }), .. }

@@ -252,6 +252,7 @@ impl<'a> Step<'a> {
         }
 
         let mut order = Order { step: self, gaps: Vec::new(), placed: vec![None; self.nodes.len()] };
+        let mut debt = 0;
         for (gap, accesses) in accesses.iter().enumerate() {
             order.gaps.push(Vec::new());
             if let Some(before) = gap.checked_sub(1) {
@@ -261,10 +262,12 @@ impl<'a> Step<'a> {
             waiting.retain(|node| order.placed[*node].is_none());
             // No matrix instruction of this step is running yet in the first gap.
             let whole = if gap == 0 { 0 } else { self.room(gap, &waiting, &latest) };
-            let mut room = whole;
+            let mut room = whole.saturating_sub(debt);
+            debt = debt.saturating_sub(whole);
             for &node in &waiting {
-                // What is longer than any gap starts one.
+                // What is longer than any gap starts one, and the gaps that follow make up for it.
                 if self.cost(node).min(whole.max(1)) <= room && order.is_ready(node) {
+                    debt += self.cost(node).saturating_sub(room.max(self.turns));
                     room = room.saturating_sub(self.cost(node));
                     order.place(node);
                 }

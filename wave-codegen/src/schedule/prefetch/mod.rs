@@ -31,6 +31,8 @@ const MOST_STAGES: u32 = 16;
 const DIRECT_STAGES: u32 = 2;
 /// The registers that a loop may spend on fetching small loads ahead.
 const AHEAD_REGISTERS: u32 = 8;
+/// The same on AMD, where waiting for one load is waiting for all that were started before it.
+const AHEAD_REGISTERS_ON_AMD: u32 = 16;
 /// The same in a kernel with no product, where only those loads keep memory busy.
 const STREAMING_REGISTERS: u32 = 32;
 
@@ -99,6 +101,8 @@ struct Pipeline<'a> {
     /// Each `Stage` that is stored from registers, and the loads behind those.
     stored: Vec<&'a Op>,
     loads: Vec<&'a Op>,
+    /// Those of `loads` that feed no staged tile.
+    small: Vec<Value>,
     /// The operations that depend on nothing that is carried.
     movable: HashMap<Value, &'a Op>,
     stages: u32,
@@ -115,7 +119,8 @@ impl<'a> Pipeline<'a> {
                 false => stuck.extend(&op.results),
             }
         }
-        let mut pipeline = Self { loop_, body, copied: vec![], stored: vec![], loads: vec![], movable, stages: 1 };
+        let mut pipeline =
+            Self { loop_, body, copied: vec![], stored: vec![], loads: vec![], small: vec![], movable, stages: 1 };
         let mut bytes = 0;
         for op in &body.ops {
             let (Kind::Stage(layout), Some(&source)) =
@@ -160,8 +165,10 @@ impl<'a> Pipeline<'a> {
         let slots_within = |room: u32| slots_within(program, bytes, room);
         let all = program.target.shared_bytes;
         if self.copied.is_empty() {
-            // Registers hold one stage. A second slot is taken only if it leaves room for a second workgroup.
-            return slots_within(all / 2).clamp(1, 2) + 1;
+            // Registers hold one stage. A second slot is taken only if it leaves room for a second workgroup,
+            // unless a chain's waves take all the registers anyway.
+            let is_alone = program.is_interleaved && self.products() > 1 && program.waves > program.target.simds;
+            return slots_within(if is_alone { all } else { all / 2 }).clamp(1, 2) + 1;
         }
         // A step with several products is long enough to hide the copies for the next.
         let wanted = if self.products() == 1 && program.target.async_copies { 3 } else { 2 };
@@ -175,7 +182,8 @@ impl<'a> Pipeline<'a> {
     /// Adds the loads that feed no staged tile, as far as [`AHEAD_REGISTERS`] go.
     fn collect_small_loads(&mut self, program: &Program, streams: bool) {
         let mut staged = HashSet::new();
-        let mut room = if self.products() > 0 { AHEAD_REGISTERS } else { u32::from(streams) * STREAMING_REGISTERS };
+        let most = if program.target.hints { AHEAD_REGISTERS_ON_AMD } else { AHEAD_REGISTERS };
+        let mut room = if self.products() > 0 { most } else { u32::from(streams) * STREAMING_REGISTERS };
         for op in self.body.ops.iter().rev() {
             let is_load = matches!(op.kind, Kind::Load(_)) && self.movable.contains_key(&op.result());
             let is_copied = self.copied.iter().any(|(stage, _)| std::ptr::eq(*stage, op));
@@ -184,6 +192,7 @@ impl<'a> Pipeline<'a> {
                 staged.extend(op.operands.iter().filter(|operand| self.movable.contains_key(operand)).copied());
             } else if is_load && let Some(left) = room.checked_sub(program.registers(op.result()).max(1)) {
                 self.loads.push(op);
+                self.small.push(op.result());
                 room = left;
             }
         }
@@ -314,7 +323,10 @@ impl<'a> Pipeline<'a> {
             renaming.extend(self.copied.iter().map(|(stage, _)| stage.result()).zip(slots));
             self.start_copies(b, counter, depth - 1, Some(depth - 1), write);
         }
-        let next_loads = self.start_loads(b, &loads, counter, 1, true);
+        // Started after its last use, a small load of an interleaved chain keeps its registers from step to step.
+        let is_late = |load: &Value| b.program.is_interleaved && self.products() > 1 && self.small.contains(load);
+        let (at_top, at_end) = loads.split_at(loads.iter().position(is_late).unwrap_or(loads.len()));
+        let mut next_loads = self.start_loads(b, at_top, counter, 1, true);
         let loaded_early = if early.loads_in_step {
             self.start_loads(b, &early.loads, counter, 1, true)
         } else {
@@ -333,6 +345,7 @@ impl<'a> Pipeline<'a> {
             self.store_early(b, &early, &loaded_early, (counter, 1), (Some(stored_depth - 1), next_store));
         let next_early = self.start_loads(b, carried_early, counter, 2, true);
         Self::copy_the_rest(b, after, &mut renaming);
+        next_loads.extend(self.start_loads(b, at_end, counter, 1, true));
         if !early.stages.is_empty() {
             // At the top of the next step, no product could run under it.
             b.effect(Kind::Barrier { global: false }, &[]);
