@@ -88,6 +88,9 @@ mod docs {
     #[doc = include_str!("../../docs/language.md")]
     struct Language;
 
+    #[doc = include_str!("../../docs/gradients.md")]
+    struct Gradients;
+
     #[doc = include_str!("../../docs/report.md")]
     struct Report;
 
