@@ -19,7 +19,7 @@ pub(crate) struct Subkernels<'a> {
 impl<'a> Subkernels<'a> {
     pub fn of(whole: &'a Request<'a>) -> Result<Option<Self>> {
         let Some(first) = whole.kernel.subkernels.first() else { return Ok(None) };
-        let (temporaries, facts) = Temporaries::of(&first.signature, whole.facts.clone());
+        let (temporaries, facts) = Temporaries::of(&first.signature, whole.facts.clone(), true);
         Ok(Some(Self { whole, settings: subkernel_settings(whole.kernel, whole.settings)?, facts, temporaries }))
     }
 

@@ -5,7 +5,7 @@
 //! raises the version of bundles and of launch plans.
 
 use crate::facts::Facts;
-use crate::ir::{Expr, Param, Signature};
+use crate::ir::{Bindings, Expr, Param, Signature};
 use crate::print::Log;
 use crate::{DType, Target};
 use serde::{Deserialize, Serialize};
@@ -79,8 +79,9 @@ pub enum Arg {
 /// How Hopper's copy engine sees a tensor: tiled, not interleaved, with zeros out of range.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct TensorMap {
-    /// The tensor.
-    pub param: Param,
+    /// What it describes.
+    #[serde(rename = "param")]
+    pub tensor: Mapped,
     /// Each of the tensor's axes with the box's size along it, starting with the axis of stride 1.
     pub axes: Vec<(u32, u32)>,
     /// The width of the swizzle in bytes: 32, 64 or 128, or 0 for none.
@@ -93,6 +94,54 @@ pub struct TensorMap {
     /// at 2⁶⁴. The indices `FAR − count`, the steps to the element after the last, and `FAR` then reach `count`
     /// elements, and the rest of the box is out of range. A cut axis of length 1 has a stride of one step.
     pub cut: Option<u32>,
+}
+
+/// The tensor of a [`TensorMap`].
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Mapped {
+    /// An argument.
+    Argument(Param),
+    /// A tensor that fills a temporary buffer. Version 1 has none.
+    Temporary(Temporary),
+}
+
+/// A tensor by which the dispatches of one launch pass values on.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Temporary {
+    /// Its place in [`Variant::workspace`].
+    pub buffer: u32,
+    /// The type of its elements.
+    pub dtype: DType,
+    /// Each axis's length, and its stride in elements. Neither depends on a scalar argument.
+    pub axes: Vec<(Expr, Expr)>,
+}
+
+impl Variant {
+    /// The earliest version of bundles and of launch plans that can hold it. A file has no later one than it needs.
+    pub fn format_version(&self) -> u32 {
+        let maps_a_temporary =
+            |arg: &Arg| matches!(arg, Arg::TensorMap(TensorMap { tensor: Mapped::Temporary(_), .. }));
+        if self.dispatches.iter().flat_map(|dispatch| &dispatch.args).any(maps_a_temporary) { 2 } else { 1 }
+    }
+}
+
+impl Mapped {
+    /// The argument that has its address.
+    pub fn pointer(&self) -> Arg {
+        match self {
+            Self::Argument(param) => Arg::Pointer(*param),
+            Self::Temporary(temporary) => Arg::Workspace(temporary.buffer),
+        }
+    }
+}
+
+impl Temporary {
+    /// Its shape and its strides at a launch.
+    pub fn layout(&self, launch: &impl Bindings) -> (Vec<usize>, Vec<usize>) {
+        let value = |expr: &Expr| expr.eval(launch).to_i64().max(0) as usize;
+        self.axes.iter().map(|(length, stride)| (value(length), value(stride))).unzip()
+    }
 }
 
 impl TensorMap {

@@ -97,7 +97,8 @@ settings! {
     group: u32,
     /// Whether workgroups with longer loops start first.
     longest_first: bool,
-    /// Whether every launch must give the same bits. A kernel that cannot is then an error.
+    /// Whether every launch must give the same bits. A kernel that cannot is then an error. With `false`, a backward
+    /// kernel saves products by using atomic adds where it can.
     deterministic: bool,
     /// Whether the code traps when a wait lasts for seconds, in place of hanging.
     watchdog: bool,

@@ -43,7 +43,9 @@ def packed(q, k, v, attend):
     offsets = torch.tensor([0, 17, 40], dtype=torch.int32, device=q.device)
     if attend is ops.varlen_attention:
         padded = [torch.cat([x[:40], x[40:] * math.nan]) for x in (q, k, v)]
-        return attend(*(_SameGradient.apply(x, y) for x, y in zip((q, k, v), padded, strict=True)), offsets, offsets)[:40]
+        return attend(*(_SameGradient.apply(x, y) for x, y in zip((q, k, v), padded, strict=True)), offsets, offsets)[
+            :40
+        ]
     parts = [attend(*(x[start:end].transpose(0, 1)[None] for x in (q, k, v)))[0] for start, end in [(0, 17), (17, 40)]]
     return torch.cat(parts, 2)[0].transpose(0, 1)
 
@@ -168,9 +170,13 @@ def test_dropout_drops_the_same_weights_in_both_passes_and_follows_the_generator
     is_kept = dropped(q, k, v) != 0
     assert abs(float(is_kept.float().mean()) - 0.75) < 0.02
     assert not torch.equal(is_kept, ops.scaled_dot_product_attention(q, k, v, dropout_p=0.25) != 0)
-    exact = gradients(lambda q, k, v: ((q @ k.mT / 4).softmax(-1) * is_kept / 0.75) @ v, [x.double() for x in (q, k, v)])
+    exact = gradients(
+        lambda q, k, v: ((q @ k.mT / 4).softmax(-1) * is_kept / 0.75) @ v, [x.double() for x in (q, k, v)]
+    )
     assert all(error(a, b) < 1e-3 for a, b in zip(gradients(dropped, [q, k, v]), exact, strict=True))
-    assert all((x == 0).all() for x in gradients(lambda *x: ops.scaled_dot_product_attention(*x, dropout_p=1.0), [q, k, v]))
+    assert all(
+        (x == 0).all() for x in gradients(lambda *x: ops.scaled_dot_product_attention(*x, dropout_p=1.0), [q, k, v])
+    )
 
 
 def block(x, norm, weight, dropout=0.0):

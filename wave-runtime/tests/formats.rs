@@ -1,8 +1,8 @@
 //! Files that are damaged, or from another release.
 
-use wave_core::compiled::{Arg, Dispatch, TensorMap};
+use wave_core::compiled::{Arg, Dispatch, Mapped, Temporary, TensorMap};
 use wave_core::ir::{Dim, Expr, Param};
-use wave_core::{Target, f16};
+use wave_core::{DType, Target, f16};
 use wave_runtime::store::{Bundled, Contents};
 use wave_runtime::{Argument, Device, Emulation, Launcher, Tensor};
 
@@ -27,24 +27,47 @@ fn a_bad_bundle_says_what_is_wrong() {
         (BUNDLE[..1000].to_vec(), "x.wave is damaged: it has 1000 bytes, and should have"),
         ([BUNDLE, b"\n"].concat(), "should have"),
         (changed(BUNDLE, 5000, |byte| byte ^ 1), "its checksum is wrong"),
-        (changed(BUNDLE, 8, |_| 2), "x.wave is newer than this release of wave: its format has version 2"),
+        (changed(BUNDLE, 8, |_| 3), "x.wave is newer than this release of wave: its format has version 3"),
     ] {
         assert!(refusal(&bytes).contains(phrase), "{}", refusal(&bytes));
     }
     (0..64).for_each(|at| drop(refusal(&changed(BUNDLE, at, |byte| !byte))));
 }
 
+fn map(tensor: Mapped) -> TensorMap {
+    TensorMap { tensor, axes: vec![(1, 8), (0, 8)], swizzle: 0, cut: None }
+}
+
+/// Gives the kernel one temporary buffer, and a map of a tensor with so many `rows`.
+fn map_a_temporary(kernel: &mut Bundled, buffer: u32, rows: Expr) {
+    let axes = vec![(rows, Expr::int(8)), (Expr::int(8), Expr::int(1))];
+    let variant = &mut kernel.targets[0].1[0];
+    variant.workspace = vec![Expr::int(256)];
+    let temporary = Temporary { buffer, dtype: DType::F32, axes };
+    variant.dispatches[0].args.push(Arg::TensorMap(map(Mapped::Temporary(temporary))));
+}
+
+#[test]
+fn a_bundle_has_no_later_version_than_it_needs() {
+    let mut contents = Contents::from_bytes("", BUNDLE).unwrap();
+    assert_eq!(contents.to_bytes()[8], 1);
+    contents.merge(Contents::from_bytes("", include_bytes!("../../tests/fixtures/version-2.wave")).unwrap()).unwrap();
+    assert_eq!(contents.to_bytes()[8], 2);
+}
+
 #[test]
 fn a_plan_that_points_at_nothing_is_refused() {
-    let faults: [fn(&mut Bundled); 5] = [
+    let faults: [fn(&mut Bundled); 7] = [
         |kernel| kernel.signature.dims.truncate(1),
         |kernel| kernel.targets[0].1[0].dispatches[0].args.push(Arg::Pointer(Param(2))),
         |kernel| kernel.targets[0].1[0].dispatches[0].args.push(Arg::Workspace(0)),
         |kernel| kernel.targets[0].1[0].dispatches[0].workgroups = Expr::Len(Dim(99)),
         |kernel| {
-            let map = TensorMap { param: Param(0), axes: vec![(1, 8), (0, 8)], swizzle: 0, cut: Some(0) };
+            let map = TensorMap { cut: Some(0), ..map(Mapped::Argument(Param(0))) };
             kernel.targets[0].1[0].dispatches[0].args.push(Arg::TensorMap(map));
         },
+        |kernel| map_a_temporary(kernel, 1, Expr::int(8)),
+        |kernel| map_a_temporary(kernel, 0, Expr::Len(Dim(99))),
     ];
     for fault in faults {
         let mut contents = Contents::from_bytes("", BUNDLE).unwrap();

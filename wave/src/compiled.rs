@@ -6,9 +6,6 @@ use wave_core::compiled::{CompiledKernel, Variant};
 use wave_core::report::{Remark, Report};
 use wave_runtime::{Launcher, Simulator, Specialised};
 
-/// The version of [`Compiled::plan`]'s format.
-const PLAN_VERSION: u32 = 1;
-
 /// A kernel's code for one target, with the text of each step that led to it.
 #[derive(Clone, Debug)]
 pub struct Compiled {
@@ -59,9 +56,9 @@ impl Compiled {
 
     /// How to launch the code, as JSON: its arguments, grid and shared memory, and what it takes for granted.
     pub fn plan(&self) -> String {
-        let Variant { facts, tiles, workspace, dispatches, .. } = &self.kernel.variants[0];
+        let variant @ Variant { facts, tiles, workspace, dispatches, .. } = &self.kernel.variants[0];
         let plan = serde_json::json!({
-            "version": PLAN_VERSION,
+            "version": variant.format_version(),
             "target": self.target().name(),
             "signature": self.kernel.signature,
             "facts": facts,

@@ -11,7 +11,7 @@ use wave_harness::oracle;
 dims!(M, N, K);
 
 pub fn all() -> Vec<Case> {
-    cases![any_strides_and_lengths, attention, sizes_under_one_name, typed_checks, version_1]
+    cases![any_strides_and_lengths, attention, sizes_under_one_name, typed_checks, version_1, version_2]
         .into_iter()
         .map(Case::precompiled)
         .collect()
@@ -167,4 +167,24 @@ fn version_1(device: &Device) -> Outcome {
         }
     }
     Ok(())
+}
+
+/// The file is never made again either. It has the gradient for `a` of `(a · bᵀ)²`, for aligned rows. On `sm_90a`, the
+/// backward kernel has a tensor map of a temporary tensor.
+fn version_2(device: &Device) -> Outcome {
+    let gradient = wave::include_bundle!("../../fixtures/version-2.wave")?.gradient("squared")?;
+    let (m, n, k) = (70, 264, 16);
+    let (a, b, upstream) = (small(m * k, 1), small(n * k, 2), small(m * n, 3));
+    let inputs = [tensor::<f16>(device, &[m, k], &a)?, tensor(device, &[n, k], &b)?];
+    let (mut out, grad_out) = (poisoned::<f32>(device, &[m, n])?, tensor::<f32>(device, &[m, n], &upstream)?);
+    let mut grad_a = poisoned::<f16>(device, &[m, k])?;
+    let arguments = [(&inputs[0]).into(), (&inputs[1]).into(), (&mut out).into()];
+    let saved = gradient.forward(device, &arguments);
+    if ![Target::Gfx942, Target::Sm90a].contains(&device.target()) {
+        return refused(saved, &["cannot run on"]);
+    }
+    gradient.backward(device, &arguments, &saved?, &[(&grad_out).into(), (&mut grad_a).into()])?;
+    let product = |i: usize, j: usize| (0..k).map(|l| a[i * k + l] * b[j * k + l]).sum::<f64>();
+    let exact = |(i, l)| (0..n).map(|j| 2.0 * upstream[i * n + j] * product(i, j) * b[j * k + l]).sum();
+    expect("the gradient", &grad_a, cells(m, k).map(exact))
 }

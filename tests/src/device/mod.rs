@@ -42,7 +42,7 @@ mod user_kernels;
 mod views;
 mod while_loops;
 
-pub use gradients::{Problem, refusals as gradient_refusals};
+pub use gradients::{Problem, in_one_pass, refusals as gradient_refusals};
 pub use library::Check;
 pub use placement::{Placed, Placement};
 pub use shifts::lags_where_it_may;

@@ -9,7 +9,7 @@ use wave::prelude::*;
 dims!(B, M, N, K, P, M2 = M);
 
 pub fn all() -> Vec<Case> {
-    let mut all = cases![f32_keeps_its_bits, with_its_own_transpose];
+    let mut all = cases![f32_keeps_its_bits, with_its_own_transpose, summed_in_parts];
     for dtype in ["f16", "bf16", "fp8", "i8", "f32", "f64"] {
         for (name, a, b) in
             [("a", Transposed, Contiguous), ("b", Contiguous, Transposed), ("both", Transposed, Transposed)]
@@ -113,6 +113,35 @@ fn chained<T: Float>(device: &Device, choice: [MmaInstruction; 2], words: &str) 
     let middle: Vec<_> =
         cells(m, n).map(|(i, j)| (0..k).map(|l| a[i * k + l] * b[j * k + l]).sum::<f64>().abs().min(7.0)).collect();
     expect("out", &out, cells(m, p).map(|(i, j)| (0..n).map(|l| middle[i * n + l] * c[j * n + l]).sum()))
+}
+
+/// Workgroups share `N`, since the loop carries it. Each adds its own part of a sum over `N`.
+fn summed_in_parts(device: &Device) -> Outcome {
+    #[wave]
+    fn both_ways(
+        a: &Memory<(M, K), f16>,
+        b: &Memory<(N, K), f16>,
+        of_a: &mut Memory<(M, K), f32>,
+        of_b: &mut Memory<(N, K), f32>,
+    ) {
+        let mut acc = Register::<(N, K), f32>::zeros();
+        for _ in reduction(M) {
+            let middle = minimum(abs(mma(read(a), read(b), Register::<(M, N), f32>::zeros())), 7.0).cast::<f16>();
+            acc = mma(middle, read(a), acc);
+            atomic_add(mma(middle, read(b), Register::<(M, K), f32>::zeros()) * 0.5, of_a);
+        }
+        write(acc, of_b);
+    }
+    let (m, n, k) = (100, 300, 64);
+    let (a, b) = (small(m * k, 1), small(n * k, 2));
+    let (mut of_a, mut of_b) = (tensor(device, &[m, k], &vec![1.0; m * k])?, poisoned(device, &[n, k])?);
+    let inputs = (tensor(device, &[m, k], &a)?, tensor(device, &[n, k], &b)?);
+    both_ways().launch(device, (&inputs.0, &inputs.1, &mut of_a, &mut of_b))?;
+    let middle: Vec<_> =
+        cells(m, n).map(|(i, j)| (0..k).map(|l| a[i * k + l] * b[j * k + l]).sum::<f64>().abs().min(7.0)).collect();
+    let over_n = |(i, l)| 1.0 + (0..n).map(|j| middle[i * n + j] * b[j * k + l] / 2.0).sum::<f64>();
+    expect("of_a", &of_a, cells(m, k).map(over_n))?;
+    expect("of_b", &of_b, cells(n, k).map(|(j, l)| (0..m).map(|i| middle[i * n + j] * a[i * k + l]).sum()))
 }
 
 /// `1 + 2⁻²⁰` times the identity survives unless less precision is asked for.

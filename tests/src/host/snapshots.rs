@@ -7,6 +7,7 @@ use super::repository;
 use crate::Outcome;
 use crate::device::Check;
 use libtest_mimic::Trial;
+use serde_json::Value;
 use wave::{AnyKernel, Target};
 
 const ONE_WAVE: &str = "waves.M=1 waves.N=1 mma=F32_16x16x16_F16 stages=1 persistent=false cluster.M=1";
@@ -64,7 +65,18 @@ pub fn all() -> Vec<Trial> {
         compare("launch_plan", &kernel.compile(Target::Gfx942)?.plan())
     };
     trials.push(Trial::test("snapshot::launch_plan", plan).with_ignored_flag(repository().is_none()));
+    trials.push(Trial::test("snapshot::launch_plan_2", mapped_temporary).with_ignored_flag(repository().is_none()));
     trials
+}
+
+/// All that version 2 of launch plans adds.
+fn mapped_temporary() -> Outcome {
+    let recipe = Check::new("attention B=1 H=2 HKV=2 M=256 N=256 D=64 DV=64 backward=k").recipe(Target::Sm90a)?;
+    let plan: Value = serde_json::from_str(&recipe.ahead_of_time()?.compile(Target::Sm90a)?.plan())?;
+    let items = |list: &Value| list.as_array().cloned().unwrap_or_default();
+    let mut args = items(&plan["dispatches"]).into_iter().flat_map(|dispatch| items(&dispatch["args"]));
+    let map = args.find(|arg| arg["TensorMap"]["param"].is_object()).ok_or("no temporary has a map")?;
+    compare("launch_plan_2", &format!("version {}\n{map}", plan["version"]))
 }
 
 /// Each kernel of the library, for any lengths but those of a head.

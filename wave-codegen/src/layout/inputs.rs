@@ -45,7 +45,10 @@ pub(crate) fn plan_products(program: &mut Program, attempt: &Attempt) -> Result<
         has_producer: attempt.allows_producer(program) && !attempt.frugal,
     };
     program.body.walk(&mut |op| match &op.kind {
-        Kind::Mma(_) => planner.contracted.push(dims_of(program, op).contracted),
+        Kind::Mma(_) => {
+            let is_whole = |dim: &Dim| !request.tiling.grid.contains(dim);
+            planner.contracted.push(dims_of(program, op).contracted.into_iter().filter(is_whole).collect());
+        }
         Kind::Reduce(_, dim) | Kind::Scan(dim) => planner.reduced.push(*dim),
         Kind::Store(access, _) => planner.stored_along.extend(access.contiguous),
         _ => {}
@@ -106,7 +109,7 @@ fn dims_of(program: &Program, mma: &Op) -> Product {
 struct Planner<'a> {
     request: &'a Request<'a>,
     waves: &'a Waves,
-    /// The contracted dims of each product that is still to plan.
+    /// The contracted dims of each product that is still to plan, less those that workgroups share.
     contracted: Vec<Vec<Dim>>,
     /// The dims along which tiles are reduced. One wave holds whole rows, so those are best as columns.
     reduced: Vec<Dim>,

@@ -104,6 +104,8 @@ pub(crate) struct Tensor {
     pub pointer: Arg,
     /// In elements.
     pub strides: Vec<Expr>,
+    /// The lengths of a temporary tensor that TMA may move. Any other has none here.
+    pub shape: Vec<Expr>,
     pub facts: ParamFacts,
     /// Whether this dispatch may write it.
     pub written: bool,

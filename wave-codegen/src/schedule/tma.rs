@@ -1,8 +1,8 @@
 //! What TMA, Hopper's copy engine, can move, and the tensor maps and coordinates that it is given.
 
-use crate::program::{Access, Builder, Kind, Program, SharedLayout, VECTOR_BYTES, Value};
+use crate::program::{Access, Builder, Kind, Program, SharedLayout, Tensor, VECTOR_BYTES, Value};
 use wave_core::DType;
-use wave_core::compiled::{Arg, TensorMap};
+use wave_core::compiled::{Arg, Mapped, Temporary, TensorMap};
 use wave_core::ir::{Expr, MapOp};
 
 /// The limits of a tensor map, from the documentation of `cuTensorMapEncodeTiled`.
@@ -140,7 +140,14 @@ pub(super) fn box_operands(b: &mut Builder, access: &Access, operands: &[Value])
 
 /// The map whose box is one panel of `layout`, or one of `parts` slices of its slowest dim.
 pub(crate) fn tensor_map(program: &Program, access: &Access, layout: &SharedLayout, parts: u32) -> TensorMap {
-    let Arg::Pointer(param) = program.tensors[access.tensor].pointer else { unreachable!("only arguments have maps") };
+    let tensor = match &program.tensors[access.tensor] {
+        Tensor { pointer: Arg::Pointer(param), .. } => Mapped::Argument(*param),
+        Tensor { pointer: Arg::Workspace(buffer), dtype, shape, strides, .. } => {
+            let axes = shape.iter().cloned().zip(strides.iter().cloned()).collect();
+            Mapped::Temporary(Temporary { buffer: *buffer, dtype: *dtype, axes })
+        }
+        _ => unreachable!("a tensor's pointer is an address"),
+    };
     let axis_of =
         |dim| access.axes.iter().position(|axis| *axis == Some(dim)).expect("a box has an axis for each dim") as u32;
     let mut axes: Vec<_> = layout.dims.iter().map(|(dim, extent)| (axis_of(*dim), *extent)).collect();
@@ -149,5 +156,5 @@ pub(crate) fn tensor_map(program: &Program, access: &Access, layout: &SharedLayo
     let cut = access.cut().and_then(|dim| layout.dims.iter().position(|own| own.0 == dim)).map(|at| at as u32);
     let unspanned = (0..access.axes.len()).rev().filter(|axis| access.axes[*axis].is_none() && cut.is_none());
     axes.extend(unspanned.map(|axis| (axis as u32, 1)));
-    TensorMap { param, axes, swizzle: if layout.is_plain() { 0 } else { layout.row_bytes() }, cut }
+    TensorMap { tensor, axes, swizzle: if layout.is_plain() { 0 } else { layout.row_bytes() }, cut }
 }

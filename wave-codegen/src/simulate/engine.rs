@@ -9,7 +9,7 @@ use super::races::{Completion, Footprint, Touch};
 use crate::program::{Access, BufferId, Copier, Digit, Layout, Op, Point, RingId, SharedLayout, Value};
 use crate::schedule::tensor_map;
 use wave_core::Result;
-use wave_core::compiled::{Arg, TensorMap};
+use wave_core::compiled::{Mapped, TensorMap};
 use wave_core::ir::WriteMode;
 
 /// What a box's place in shared memory, and its first element in the tensor, must be a multiple of.
@@ -180,7 +180,11 @@ impl<'p> Cluster<'p, '_, '_, '_> {
             return self.plain_transfer(op, access, layout, first as usize, start);
         }
         let map = tensor_map(self.program, access, layout, parts);
-        let (tensor, size) = (self.launch.tensor(&Arg::Pointer(map.param)), layout.element_bytes as usize);
+        let (mut tensor, size) = (self.launch.tensor(&map.tensor.pointer()), layout.element_bytes as usize);
+        let own_layout = if let Mapped::Temporary(it) = &map.tensor { Some(it.layout(self.launch)) } else { None };
+        if let Some((shape, strides)) = &own_layout {
+            (tensor.shape, tensor.strides) = (shape, strides);
+        }
         let first = |axis: usize| self.int(corner[axis]) + access.axes[axis].map_or(0, |dim| moved.get(dim).into());
         let column = first(map.axes[0].0 as usize);
         if !start.is_multiple_of(SHARED_ALIGNMENT) || column * size as i64 % GLOBAL_ALIGNMENT != 0 {

@@ -44,7 +44,8 @@ impl<'a> Tiler<'a, '_> {
         let mut dims: Vec<_> = op.kind.operands().iter().flat_map(|v| &self.kernel.ty(*v).dims).copied().collect();
         dims.sort();
         dims.dedup();
-        let (elected, closed) = (self.is_elected(&dims, each), self.closed(&dims));
+        let writers = [dims.clone(), self.kernel.adders(&op.kind)].concat();
+        let (elected, closed) = (self.is_elected(&writers, each), self.closed(&dims));
         if matches!(atomic.order, MemoryOrder::Release | MemoryOrder::AcqRel) {
             self.b.effect(Kind::Barrier { global: true }, &[]);
             self.b.effect(Kind::Fence(true), &[]);

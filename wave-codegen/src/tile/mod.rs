@@ -74,6 +74,7 @@ pub(crate) fn empty_program(request: &Request) -> Program {
             dtype: if info.dtype == DType::Bool { DType::I8 } else { info.dtype },
             pointer: Arg::Pointer(param),
             strides: (0..rank).map(stride).collect(),
+            shape: vec![],
             facts: *facts,
             written: info.output,
         }

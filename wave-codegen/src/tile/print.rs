@@ -62,6 +62,7 @@ impl Tiler<'_, '_> {
                 name: "print".into(),
                 dtype: DType::U64,
                 pointer: Arg::Workspace(0),
+                shape: vec![],
                 strides: vec![Expr::int(1)],
                 facts: ParamFacts::default(),
                 written: true,

@@ -49,7 +49,7 @@ impl Tiler<'_, '_> {
         let contiguous = dims.last().copied();
         let run = contiguous.map_or(1, |dim| (16 / stored.bytes()).min(1 << program.extent(dim).trailing_zeros()));
         let (pointer, facts) = (Arg::Workspace(number as u32), ParamFacts::default());
-        program.tensors.push(Tensor { name, dtype: stored, pointer, strides, facts, written });
+        program.tensors.push(Tensor { name, dtype: stored, pointer, strides, shape: vec![], facts, written });
         let axes = [None, None].into_iter().chain(dims.iter().copied().map(Some)).collect();
         let access = Access {
             tensor: TensorId(program.tensors.len() - 1),

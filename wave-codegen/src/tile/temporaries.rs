@@ -5,7 +5,7 @@ use super::grid::{ceil_div, product};
 use crate::program::{Dim, Program};
 use wave_core::compiled::Arg;
 use wave_core::facts::{DimFacts, Facts, ParamFacts};
-use wave_core::ir::{Expr, ParamInfo, Signature};
+use wave_core::ir::{Expr, MapOp, ParamInfo, Signature};
 
 /// The rows of a temporary tensor are a multiple of this many bytes apart.
 const ROW_STEP: u32 = 16;
@@ -13,26 +13,33 @@ const ROW_STEP: u32 = 16;
 pub(crate) struct Temporaries {
     /// How many arguments come before them.
     arguments: usize,
-    /// The strides and the bytes of each.
-    layouts: Vec<(Vec<Expr>, Expr)>,
+    layouts: Vec<Layout>,
+}
+
+struct Layout {
+    shape: Vec<Expr>,
+    strides: Vec<Expr>,
+    bytes: Expr,
 }
 
 impl Temporaries {
-    /// The tensors of `signature` that `facts` does not know, and the facts with theirs.
-    pub fn of(signature: &Signature, mut facts: Facts) -> (Self, Facts) {
+    /// The tensors of `signature` that `facts` does not know, and the facts with theirs. TMA may move them if
+    /// they are `mappable`.
+    pub fn of(signature: &Signature, mut facts: Facts, mappable: bool) -> (Self, Facts) {
         let arguments = facts.params.len();
         let tensors = &signature.params[arguments..];
         facts.params.extend(tensors.iter().map(|tensor| ParamFacts {
             unit_axis: tensor.axes.as_ref().and_then(|axes| (axes.len() as u32).checked_sub(1)),
             aligned: true,
+            mappable,
             ..ParamFacts::default()
         }));
-        (Self { arguments, layouts: tensors.iter().map(|tensor| layout(tensor, &facts)).collect() }, facts)
+        (Self { arguments, layouts: tensors.iter().map(|tensor| layout(tensor, &facts, mappable)).collect() }, facts)
     }
 
     /// The bytes of their buffers, which are the first of all.
     pub fn buffers(&self) -> Vec<Expr> {
-        self.layouts.iter().map(|(_, bytes)| bytes.clone()).collect()
+        self.layouts.iter().map(|layout| layout.bytes.clone()).collect()
     }
 
     /// Points `programs` at those buffers, and numbers their own from `first_own` on.
@@ -41,7 +48,9 @@ impl Temporaries {
             match &mut tensor.pointer {
                 Arg::Workspace(buffer) => *buffer += first_own as u32,
                 Arg::Pointer(param) if let Some(i) = param.index().checked_sub(self.arguments) => {
-                    (tensor.pointer, tensor.strides) = (Arg::Workspace(i as u32), self.layouts[i].0.clone());
+                    let Layout { shape, strides, .. } = &self.layouts[i];
+                    tensor.pointer = Arg::Workspace(i as u32);
+                    (tensor.shape, tensor.strides) = (shape.clone(), strides.clone());
                 }
                 _ => {}
             }
@@ -49,16 +58,19 @@ impl Temporaries {
     }
 }
 
-fn layout(tensor: &ParamInfo, facts: &Facts) -> (Vec<Expr>, Expr) {
+fn layout(tensor: &ParamInfo, facts: &Facts, mappable: bool) -> Layout {
+    // No map describes an empty tensor. Whatever is read from such padding is never used.
     let length = |dim: &Dim| match facts.dims[dim.index()] {
-        DimFacts::Exactly(length) => Expr::int(length.into()),
+        DimFacts::Exactly(length) => Expr::int(length.max(mappable.into()).into()),
+        DimFacts::MultipleOf(_) if mappable => Expr::Len(*dim).with(MapOp::Max, Expr::int(1)),
         DimFacts::MultipleOf(_) => Expr::Len(*dim),
     };
-    let mut lengths: Vec<_> = tensor.axes.iter().flatten().map(length).collect();
+    let shape: Vec<_> = tensor.axes.iter().flatten().map(length).collect();
+    let mut lengths = shape.clone();
     if let Some(row) = lengths.last_mut() {
         let step = ROW_STEP / tensor.dtype.bytes();
         *row = product([ceil_div(row.clone(), step), Expr::int(step.into())]);
     }
     let strides = (1..=lengths.len()).map(|axis| product(lengths[axis..].to_vec())).collect();
-    (strides, product(lengths.into_iter().chain([Expr::int(tensor.dtype.bytes().into())])))
+    Layout { shape, strides, bytes: product(lengths.into_iter().chain([Expr::int(tensor.dtype.bytes().into())])) }
 }

@@ -14,7 +14,7 @@ use super::extents::Extents;
 use super::graph::{Graph, Node};
 use super::jobs::Job;
 use super::places::Places;
-use super::temporaries;
+use super::{one_pass, temporaries};
 use crate::constraints::Settings;
 use crate::ir::{self, Dim, Param, Signature, WriteMode};
 use crate::{Error, Location, Result};
@@ -40,12 +40,13 @@ pub struct Backward {
 
 /// What decides which jobs can share a subkernel.
 struct Outline {
-    reads: BTreeSet<Param>,
     products: BTreeSet<Node>,
     /// The long dims that it sums over, and those that it writes along.
     summed: BTreeSet<Dim>,
     written: BTreeSet<Dim>,
     all: Vec<Dim>,
+    /// Whether its only long sum is a product, which gets a loop that carries it.
+    has_one_loop: bool,
 }
 
 impl Backward {
@@ -58,9 +59,11 @@ impl Backward {
     pub fn arranged(&self, settings: &Settings, lengths: &[Option<u32>]) -> Result<ir::Kernel> {
         let (mut graph, extents) =
             (self.graph.clone(), Extents { signature: &self.forward, looped: &self.looped, lengths });
-        let jobs = temporaries::extracted(&mut graph, &extents, &self.gradients, &self.cuts, self.jobs.clone());
-        if settings.deterministic == Some(true) {
-            jobs.iter().try_for_each(|job| check_order(&graph, job))?;
+        let mut jobs = temporaries::extracted(&mut graph, &extents, &self.gradients, &self.cuts, self.jobs.clone());
+        match settings.deterministic {
+            Some(true) => jobs.iter().try_for_each(|job| check_order(&graph, job))?,
+            Some(false) => jobs = with_a_rider(&mut graph, &extents, jobs),
+            None => {}
         }
         let temporaries = jobs.iter().map(|job| job.place.param).filter(|param| !self.arguments.contains(param));
         let params = [self.arguments.clone(), Vec::from_iter(BTreeSet::from_iter(temporaries))].concat();
@@ -91,21 +94,40 @@ fn check_order(graph: &Graph, job: &Job) -> Result<()> {
     Err(error.label("so its gradient is a sum of atomic adds, in any order").help("leave `deterministic` out"))
 }
 
+/// `jobs`, where one that has a subkernel to itself rides in another's loops if it can: see [`one_pass`].
+fn with_a_rider(graph: &mut Graph, extents: &Extents, jobs: Vec<Job>) -> Vec<Job> {
+    for group in groups(graph, extents, &jobs) {
+        let [own] = group[..] else { continue };
+        let Some(sum) = one_pass::only_sum(graph, extents, &jobs[own]).filter(|_| jobs[own].window.is_none()) else {
+            continue;
+        };
+        let (mut changed, mut all) = (graph.clone(), jobs.clone());
+        let job = all.remove(own);
+        // The job moves to the end.
+        if all[own..].iter().any(|later| later.must_follow(&job, graph)) {
+            continue;
+        }
+        let [clearing, rider, rest] = one_pass::in_parts(&mut changed, job, sum);
+        let all = [vec![clearing], all, vec![rider, rest]].concat();
+        if groups(&changed, extents, &all).iter().all(|group| !all[group[0]].rides) {
+            *graph = changed;
+            return all;
+        }
+    }
+    jobs
+}
+
 /// The jobs of each subkernel, in the order in which those run.
 fn groups(graph: &Graph, extents: &Extents, jobs: &[Job]) -> Vec<Vec<usize>> {
     let outlines: Vec<_> = jobs.iter().map(|job| Outline::of(graph, extents, job)).collect();
     let mut groups = Vec::<Vec<usize>>::new();
     for (job, outline) in outlines.iter().enumerate() {
-        let must_follow = |earlier: &usize| {
-            let (own, other) = (&jobs[job], &jobs[*earlier]);
-            let are_stores = [own, other].iter().all(|it| it.mode == WriteMode::Store && !it.ignores_limits);
-            outline.reads.contains(&other.place.param)
-                || outlines[*earlier].reads.contains(&own.place.param)
-                || own.place.param == other.place.param && !are_stores
-        };
+        let must_follow = |earlier: &usize| jobs[job].must_follow(&jobs[*earlier], graph);
         let first = groups.iter().rposition(|group| group.iter().any(must_follow)).map_or(0, |last| last + 1);
         let limits = |job: &Job| (job.ignores_limits, job.window);
-        let suits = |other: &usize| limits(&jobs[job]) == limits(&jobs[*other]) && outline.goes_with(&outlines[*other]);
+        let goes_with = if jobs[job].rides { Outline::can_ride_with } else { Outline::goes_with };
+        let suits =
+            |other: &usize| limits(&jobs[job]) == limits(&jobs[*other]) && goes_with(outline, &outlines[*other]);
         match groups[first..].iter_mut().find(|group| group.iter().all(suits)) {
             Some(group) => group.push(job),
             None => groups.push(vec![job]),
@@ -118,12 +140,20 @@ impl Outline {
     fn of(graph: &Graph, extents: &Extents, job: &Job) -> Self {
         let nodes = graph.reach(job.nodes(), |_| false);
         Self {
-            reads: job.reads(graph),
             products: nodes.iter().copied().filter(|node| graph.is_product(*node)).collect(),
             summed: nodes.iter().flat_map(|node| extents.long(&graph.summed(*node))).collect(),
             written: extents.long(graph.dims(job.value)).into_iter().collect(),
             all: graph.dims_of(nodes),
+            has_one_loop: one_pass::only_sum(graph, extents, job).is_some(),
         }
+    }
+
+    /// Whether the workgroups of `host` share out the dims that it sums over, and loop over the others that it has.
+    fn can_ride_with(&self, host: &Self) -> bool {
+        host.has_one_loop
+            && !self.products.is_disjoint(&host.products)
+            && self.summed.is_subset(&host.written)
+            && &self.summed | &self.written == &host.summed | &host.written
     }
 
     /// Jobs with products share a subkernel if they share a product and their loops. Others do if they have the same dims.

@@ -72,11 +72,14 @@ impl<'g> Emitter<'g> {
             self.nodes([len]);
             self.effect(OpKind::Limit { dim, len: self.values[&len] }, vec![]);
         }
-        self.nodes(jobs.iter().flat_map(Job::nodes));
-        for job in jobs {
-            self.location = job.location;
-            self.write(&job.place, job.value, job.mode);
-        }
+        let own = || jobs.iter().filter(|job| !job.rides);
+        self.nodes(own().flat_map(Job::nodes));
+        own().for_each(|job| self.job(job));
+    }
+
+    fn job(&mut self, job: &Job) {
+        self.location = job.location;
+        self.write(&job.place, job.value, job.mode);
     }
 
     /// Gives the start of the piece, for a segment.
@@ -185,6 +188,7 @@ impl<'g> Emitter<'g> {
     fn nest(&mut self, nest: &Nest) {
         let graph = self.graph;
         let summands = nest.sums.iter().flat_map(|sum| graph.kind(*sum).operands());
+        let summands = summands.chain(nest.riders.iter().flat_map(Job::nodes));
         let is_outside = |node| nest.dims.iter().all(|dim| !graph.dims(node).contains(dim));
         self.nodes(graph.reach(summands.chain(nest.visible), is_outside).into_iter().filter(|node| is_outside(*node)));
         self.location = graph.location_of(nest.sums[0]);
@@ -205,7 +209,9 @@ impl<'g> Emitter<'g> {
                 self.location = self.graph.location_of(*sum);
                 self.added(*sum, acc)
             };
-            return nest.sums.iter().zip(inits).map(add).collect();
+            let sums = nest.sums.iter().zip(inits).map(add).collect();
+            nest.riders.iter().for_each(|job| self.job(job));
+            return sums;
         };
         let visible = nest.visible.filter(|_| inner.is_empty()).map(|mask| {
             self.nodes([mask]);

@@ -21,13 +21,23 @@ pub(super) struct Job {
     pub ignores_limits: bool,
     /// A further limit of its own: a dim, and a scalar length.
     pub window: Option<(Dim, Node)>,
+    /// Whether it happens in each step of the loops of other jobs, with the part of its sum that the workgroup has.
+    pub rides: bool,
     pub location: Location,
 }
 
 impl Job {
     pub fn new(graph: &mut Graph, place: Place, value: Node, mode: WriteMode) -> Self {
         let value = graph.broadcast(value, &graph.dims_of(place.operands()));
-        Self { place, value, mode, ignores_limits: false, window: None, location: graph.location }
+        Self { place, value, mode, ignores_limits: false, window: None, rides: false, location: graph.location }
+    }
+
+    /// Whether the result depends on its coming after `earlier`. Two plain stores to one tensor go to different elements.
+    pub fn must_follow(&self, earlier: &Self, graph: &Graph) -> bool {
+        let are_stores = [self, earlier].iter().all(|it| it.mode == WriteMode::Store && !it.ignores_limits);
+        self.reads(graph).contains(&earlier.place.param)
+            || earlier.reads(graph).contains(&self.place.param)
+            || self.place.param == earlier.place.param && !are_stores
     }
 
     /// Stores what `value` makes of each element's place to all of `param`.

@@ -6,7 +6,7 @@
 //! | gradients go from the writes to the reads | `reverse`, `rules`, `terms` |
 //! | each input's shares become writes | `jobs`, `places` |
 //! | the forward values that those need are saved, or computed again | `saved` |
-//! | once the lengths are known, the writes are gathered into subkernels with loops of their own | `arrange`, `temporaries`, `chunks`, `skipping`, `emit` |
+//! | once the lengths are known, the writes are gathered into subkernels with loops of their own | `arrange`, `temporaries`, `chunks`, `one_pass`, `skipping`, `emit` |
 //!
 //! Reversing each loop where it stands would be simpler, but attention's keys would then get their gradient by atomic adds
 //! from every tile of queries. With the loops gone, each sum gets the loop that suits it.
@@ -21,6 +21,7 @@ mod graph;
 mod jobs;
 mod layout;
 mod loops;
+mod one_pass;
 mod places;
 mod reverse;
 mod rules;

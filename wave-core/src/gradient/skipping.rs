@@ -21,35 +21,46 @@ pub(super) struct Nest {
     /// The further dims that the sums are over. They have one element, so the sums keep them and need no loop.
     pub single: Vec<Dim>,
     pub sums: Vec<Node>,
+    /// The jobs that happen in each step.
+    pub riders: Vec<Job>,
     /// For the innermost loop.
     pub visible: Option<Node>,
 }
 
-/// The loops for the sums of products in `jobs`. The compiler makes those of any other sum.
+/// Whether `sum` is a long sum of products that gets loops here. The compiler makes those of any other sum.
+pub(super) fn gets_loops(graph: &Graph, extents: &Extents, sum: Node) -> bool {
+    let is_long = |node: Node| !extents.long(&graph.summed(node)).is_empty();
+    if !(is_long(sum) && matches!(graph.kind(sum), Kind::Product(..) | Kind::Reduce(ReduceOp::Sum, _))) {
+        return false;
+    }
+    let inside = graph.reach([sum], |_| false);
+    let is_simple = |node: &Node| *node == sum || !is_long(*node) && !matches!(graph.kind(*node), Kind::Cumsum(..));
+    inside.iter().all(is_simple) && inside.iter().any(|node| graph.is_product(*node))
+}
+
+/// The loops for the sums in `jobs`.
 pub(super) fn loops(graph: &mut Graph, extents: &Extents, declared: &BTreeSet<Node>, jobs: &[Job]) -> Vec<Nest> {
-    let is_long = |node| !extents.long(&graph.summed(node)).is_empty();
     let mut nests = Vec::<Nest>::new();
-    for sum in graph.reach(jobs.iter().flat_map(Job::nodes), |_| false).into_iter().filter(|node| is_long(*node)) {
-        let inside = graph.reach([sum], |_| false);
-        let is_simple =
-            inside.iter().all(|node| *node == sum || !is_long(*node) && !matches!(graph.kind(*node), Kind::Cumsum(..)));
-        let adds = matches!(graph.kind(sum), Kind::Product(..) | Kind::Reduce(ReduceOp::Sum, _));
-        if adds && is_simple && inside.iter().any(|node| graph.is_product(*node)) {
-            let all = extents.long(&graph.summed(sum));
-            let single = Vec::from_iter(
-                all[..all.len() - 1].iter().copied().filter(|dim| extents.lengths[dim.index()] == Some(1)),
-            );
-            let dims = without(&all, &single);
-            match nests.iter_mut().find(|nest| (&nest.dims, &nest.single) == (&dims, &single)) {
-                Some(nest) => nest.sums.push(sum),
-                None => nests.push(Nest { dims, single, sums: vec![sum], visible: None }),
-            }
+    let (riders, jobs): (Vec<_>, Vec<_>) = jobs.iter().cloned().partition(|job| job.rides);
+    let nodes = graph.reach(jobs.iter().flat_map(Job::nodes), |_| false);
+    for sum in nodes.into_iter().filter(|node| gets_loops(graph, extents, *node)) {
+        let all = extents.long(&graph.summed(sum));
+        let is_single = |dim: &Dim| extents.lengths[dim.index()] == Some(1);
+        let single = Vec::from_iter(all[..all.len() - 1].iter().copied().filter(is_single));
+        let dims = without(&all, &single);
+        match nests.iter_mut().find(|nest| (&nest.dims, &nest.single) == (&dims, &single)) {
+            Some(nest) => nest.sums.push(sum),
+            None => nests.push(Nest { dims, single, sums: vec![sum], riders: vec![], visible: None }),
         }
+    }
+    if !riders.is_empty() {
+        nests.first_mut().expect("a job rides only with one that gets loops").riders = riders;
     }
     for nest in &mut nests {
         let zeros = Zeros { graph, declared };
         let of_sum = |sum: &Node| graph.kind(*sum).operands().into_iter().flat_map(|x| zeros.of(x, 0)).collect();
-        let common = nest.sums.iter().map(of_sum).reduce(|a: BTreeSet<_>, b| &a & &b).unwrap_or_default();
+        let all = nest.sums.iter().chain(nest.riders.iter().map(|job| &job.value));
+        let common = all.map(of_sum).reduce(|a: BTreeSet<_>, b| &a & &b).unwrap_or_default();
         let is_of_indices = |mask: &Node| graph.reach([*mask], |_| false).iter().all(|it| !graph.dtype(*it).is_float());
         let helps =
             |mask: &Node| nest.dims.last().is_some_and(|dim| graph.dims(*mask).contains(dim)) && is_of_indices(mask);

@@ -298,7 +298,8 @@ impl Interpreter<'_, '_> {
         let (axes, dtype) = (self.axes(&dims), self.dtype(*value));
         let has_tile = |dim: &Dim| each.contains(dim) && !self.dims[dim.index()].window.is_empty();
         let mut old = vec![0; count(&axes)];
-        if self.later.iter().all(|dim| dims.contains(dim) || has_tile(dim)) {
+        let adds_a_part = |dim: &Dim| self.kernel.adders(kind).contains(dim);
+        if self.later.iter().all(|dim| dims.contains(dim) || has_tile(dim) || adds_a_part(dim)) {
             let (offsets, new) = (self.offsets(access, &axes), self.over(*value, &axes).into_owned());
             let expected = atomic.expected.map(|expected| self.over(expected, &axes).into_owned());
             let tensor = &mut self.arguments[access.param.index()];

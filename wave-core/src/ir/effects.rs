@@ -70,7 +70,7 @@ impl Kernel {
     /// For a write, the dims along which it is not left to the first workgroup. Any other operation has none.
     pub fn writers(&self, kind: &OpKind) -> BTreeSet<Dim> {
         let OpKind::Write { each, .. } = kind else { return BTreeSet::new() };
-        kind.operands().iter().flat_map(|x| &self.ty(*x).dims).chain(each).copied().collect()
+        kind.operands().iter().flat_map(|x| &self.ty(*x).dims).chain(each).copied().chain(self.adders(kind)).collect()
     }
 
     /// For the result of each read of an output or atomic, the dims along which a workgroup other than the first may need it.

@@ -11,6 +11,7 @@ mod expr;
 mod marks;
 mod moves;
 mod op;
+mod partial_sums;
 mod rename;
 mod text;
 mod verify;

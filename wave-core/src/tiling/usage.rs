@@ -85,7 +85,7 @@ impl Usage {
     /// Surveys `kernel`.
     pub fn of(kernel: &Kernel) -> Self {
         let mut dims = vec![DimUsage::default(); kernel.signature.dims.len()];
-        let (mut products, mut shapes) = (Vec::new(), Vec::new());
+        let (mut products, mut shapes, partial_sums) = (Vec::new(), Vec::new(), kernel.partial_sums());
         let shape = |value: Value| kernel.ty(value).dims.as_slice();
         kernel.body.walk(&mut |op| {
             let mut mark = |marked: &[Dim], field: fn(&mut DimUsage) -> &mut Option<Location>| {
@@ -97,7 +97,9 @@ impl Usage {
                 OpKind::Reduce { dim, .. } | OpKind::Cumsum { dim, .. } => mark(&[*dim], |d| &mut d.reduced),
                 OpKind::Mma { a, b, acc, .. } => {
                     let product = Product::new(shape(*a), shape(*b), shape(*acc));
-                    mark(&product.contracted, |d| &mut d.reduced);
+                    let mut whole = product.contracted.clone();
+                    whole.retain(|dim| partial_sums.get(&op.results[0]).is_none_or(|shared| !shared.contains(dim)));
+                    mark(&whole, |d| &mut d.reduced);
                     mark(&product.contracted, |d| &mut d.needs_tiles);
                     products.push(product);
                 }

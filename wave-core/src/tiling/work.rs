@@ -115,10 +115,12 @@ struct Survey<'k> {
     named: Option<MmaInstruction>,
     traces: Vec<Trace<'k>>,
     loops: Vec<Steps>,
-    /// The contracted dims of each product that is still to come.
+    /// The contracted dims of each product that is still to come, less those that workgroups share.
     contracted: Vec<Vec<Dim>>,
     /// The dims that some reduction is along.
     reduced: Vec<Dim>,
+    /// See [`Kernel::partial_sums`].
+    partial_sums: Vec<Value>,
     work: Work,
 }
 
@@ -126,15 +128,20 @@ impl Work {
     /// `named` is the `mma` constraint.
     pub fn of(kernel: &Kernel, products: &[Product], target: &Description, named: Option<MmaInstruction>) -> Self {
         let traces = vec![Trace::default(); kernel.values.len()];
-        let contracted = products.iter().map(|product| product.contracted.clone()).collect();
+        let mut contracted: Vec<_> = products.iter().map(|product| product.contracted.clone()).collect();
+        let mut partial_sums = kernel.partial_sums();
+        partial_sums.retain(|_, shared| !shared.is_empty());
+        let shared: Vec<_> = partial_sums.values().flatten().collect();
+        contracted.iter_mut().for_each(|dims| dims.retain(|dim| !shared.contains(&dim)));
         let mut reduced = Vec::new();
         kernel.body.walk(&mut |op| {
             if let OpKind::Reduce { dim, .. } | OpKind::Cumsum { dim, .. } = op.kind {
                 reduced.push(dim);
             }
         });
+        let (partial_sums, work) = (partial_sums.into_keys().collect(), Self::default());
         let mut survey =
-            Survey { kernel, target, named, traces, loops: vec![], contracted, reduced, work: Self::default() };
+            Survey { kernel, target, named, traces, loops: vec![], contracted, reduced, partial_sums, work };
         survey.block(&kernel.body);
         survey.work.splittable = products.last().and_then(|last| splittable(kernel, last));
         survey.work
@@ -325,6 +332,8 @@ impl<'k> Survey<'k> {
             by_group.is_some_and(|instruction| instruction.input.is_fp8()) && options.precision == Precision::Full;
         // Later in a chain, the second set of sums takes the registers of the first product's.
         let (promotes, reuses_sums) = (promotes && link == 0, promotes && link > 0);
+        // Sums that leave at once take the registers of the first product's too.
+        let is_new = !self.traces[acc.index()].is_sums && !(link > 0 && self.partial_sums.contains(&op.results[0]));
         let result = &mut self.traces[op.results[0].index()];
         (result.link, result.is_sums) = (result.link.max(link + 1), true);
         let depth = result.depth;
@@ -339,7 +348,7 @@ impl<'k> Survey<'k> {
             link,
             reuses_sums,
             chained: feeds[1 - left] || origins[left] == Origin::Product,
-            new_sums: u32::from(!self.traces[acc.index()].is_sums) + u32::from(promotes && !(from_zero && depth > 0)),
+            new_sums: u32::from(is_new) + u32::from(promotes && !(from_zero && depth > 0)),
         });
     }
 }

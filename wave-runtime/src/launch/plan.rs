@@ -9,7 +9,7 @@ use parking_lot::{Mutex, Once};
 use smallvec::SmallVec;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
-use wave_core::compiled::{Arg, Dispatch};
+use wave_core::compiled::{Arg, Dispatch, Mapped};
 use wave_core::ir::{Expr, Param, Signature};
 use wave_core::print::Log;
 use wave_core::{Error, Result, Target};
@@ -42,7 +42,7 @@ enum Late {
     Pointer(Param),
     Workspace(u32),
     Scalar(usize, Expr),
-    TensorMap(Param, MapDescription, Box<LastMap>),
+    TensorMap(Mapped, MapDescription, Box<LastMap>),
 }
 
 /// The address that a tensor had at the last launch, and its map.
@@ -192,9 +192,12 @@ impl Places<'_> {
             Late::Pointer(param) => put(&(self.tensor)(*param).to_le_bytes()),
             Late::Workspace(i) => put(&(self.workspace)(*i as usize).to_le_bytes()),
             Late::Scalar(size, expr) => put(&expr.eval(values).bits.to_le_bytes()[..*size]),
-            Late::TensorMap(param, map, last) => {
+            Late::TensorMap(tensor, map, last) => {
                 let module = self.module.ok_or_else(|| Error::new("the emulator has no tensor maps"))?;
-                let address = (self.tensor)(*param);
+                let address = match tensor {
+                    Mapped::Argument(param) => (self.tensor)(*param),
+                    Mapped::Temporary(temporary) => (self.workspace)(temporary.buffer as usize),
+                };
                 match &mut *last.lock() {
                     Some((known, encoded)) if *known == address => put(encoded),
                     last => put(&last.insert((address, module.encode(map, address)?)).1),
@@ -216,7 +219,7 @@ impl Step {
                     (dtype.bytes() as usize, Late::Scalar(dtype.bytes() as usize, values.fold(expr)))
                 }
                 Arg::TensorMap(map) => {
-                    (128, Late::TensorMap(map.param, tensor_map::describe(map, values.arguments), Box::default()))
+                    (128, Late::TensorMap(map.tensor.clone(), tensor_map::describe(map, values), Box::default()))
                 }
             };
             let offset = arguments.len().next_multiple_of(size.min(64));

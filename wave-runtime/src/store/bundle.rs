@@ -9,7 +9,7 @@ use wave_core::compiled::Variant;
 use wave_core::ir::{Kernel, Signature};
 use wave_core::{Error, Result, Target};
 
-const FORMAT: Format = Format { name: "a bundle", mark: *b"WAVEBNDL", version: 1 };
+const FORMAT: Format = Format { name: "a bundle", mark: *b"WAVEBNDL", version: 2 };
 
 /// All that a bundle holds.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -32,7 +32,8 @@ pub struct Bundled {
 impl Contents {
     /// The file.
     pub fn to_bytes(&self) -> Vec<u8> {
-        FORMAT.seal(self)
+        let variants = self.kernels.values().flat_map(|kernel| &kernel.targets).flat_map(|target| &target.1);
+        Format { version: variants.map(Variant::format_version).max().unwrap_or(1), ..FORMAT }.seal(self)
     }
 
     /// Reads a file, which an error calls `subject`.

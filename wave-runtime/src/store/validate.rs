@@ -1,7 +1,7 @@
 //! Checks that a launch plan from a file refers only to what exists, so that the launcher can trust its indices.
 
 use wave_core::DType;
-use wave_core::compiled::{Arg, Dispatch, Variant};
+use wave_core::compiled::{Arg, Dispatch, Mapped, Temporary, Variant};
 use wave_core::ir::{Dim, Expr, MapOp, Param, Signature};
 use wave_core::print::Log;
 
@@ -21,13 +21,21 @@ pub(super) fn variant(signature: &Signature, variant: &Variant) -> bool {
     let Variant { facts, tiles, workspace, dispatches, .. } = variant;
     let has_axis = |param: &Param, axis: u32| rank(signature, param).is_some_and(|rank| (axis as usize) < rank);
     let evaluates = |expr: &Expr| type_of(signature, expr).is_some();
+    let mapped_rank = |tensor: &Mapped| match tensor {
+        Mapped::Argument(param) => rank(signature, param),
+        Mapped::Temporary(Temporary { buffer, axes, .. }) => {
+            let is_fixed = |expr: &Expr| evaluates(expr) && !has_scalars(expr);
+            let is_sound = axes.iter().all(|(length, stride)| is_fixed(length) && is_fixed(stride));
+            (is_sound && (*buffer as usize) < workspace.len()).then_some(axes.len())
+        }
+    };
     let arg = |arg: &Arg| match arg {
         Arg::Pointer(param) => rank(signature, param).is_some(),
         Arg::Workspace(i) => (*i as usize) < workspace.len(),
         Arg::Scalar(_, expr) => evaluates(expr),
         Arg::TensorMap(map) => {
             !map.axes.is_empty()
-                && map.axes.iter().all(|axis| has_axis(&map.param, axis.0))
+                && mapped_rank(&map.tensor).is_some_and(|rank| map.axes.iter().all(|axis| (axis.0 as usize) < rank))
                 && map.cut.is_none_or(|at| (1..map.axes.len()).contains(&(at as usize)))
         }
     };
@@ -40,6 +48,12 @@ pub(super) fn variant(signature: &Signature, variant: &Variant) -> bool {
         && (0..).zip(&facts.params).all(|(i, facts)| facts.unit_axis.is_none_or(|axis| has_axis(&Param(i), axis)))
         && workspace.iter().all(evaluates)
         && dispatches.iter().all(dispatch)
+}
+
+fn has_scalars(expr: &Expr) -> bool {
+    let mut found = false;
+    expr.walk(&mut |leaf| found |= matches!(leaf, Expr::Scalar(_)));
+    found
 }
 
 fn has_dim(signature: &Signature, dim: &Dim) -> bool {

@@ -1,7 +1,8 @@
 //! The library's gradients. In `f64` they agree with finite differences, and in 16 bits they are near those.
 
-use super::Problem;
+use super::{Problem, in_one_pass};
 use crate::{Case, Outcome, ensure};
+use libtest_mimic::Failed;
 use wave::prelude::*;
 use wave::{AnyKernel, DType, Wrt};
 use wave_harness::host::Tensors;
@@ -11,6 +12,8 @@ type Change = fn(Problem) -> Outcome<Problem>;
 
 const HEADS: &str = "B=2 H=4 HKV=2 M=70 N=85 D=32 DV=16";
 const SQUARE: &str = "B=1 H=2 HKV=2 M=150 N=150 D=64 DV=64 DOCS=3";
+const WIDE: &str = "B=1 H=2 HKV=1 M=170 N=300 D=128 DV=128";
+const TOKENS: &str = "TQ=143 TK=143 H=4 HKV=2 D=32 DV=32 OFFSETS=5";
 const QKV: &[&str] = &["q", "k", "v"];
 
 fn scaled(problem: Problem) -> Outcome<Problem> {
@@ -48,8 +51,12 @@ pub fn all() -> Vec<Case> {
         ("attention bias=T", HEADS, &["q", "k", "v", "bias"], biased),
         ("alibi_attention causal=top_left", HEADS, QKV, |it| scaled(it)?.with("slopes", [0.5, 0.25, 0.125, 0.0])),
         ("document_attention causal=top_left", SQUARE, QKV, |it| scaled(it)?.with("starts", [100, 7, 64])),
-        ("varlen_attention causal=bottom_right", "TQ=143 TK=143 H=4 HKV=2 D=32 DV=32 OFFSETS=5", QKV, packed),
+        ("varlen_attention causal=bottom_right", TOKENS, QKV, packed),
         ("dropout_attention causal=top_left", HEADS, QKV, |it| scaled(it)?.with("dropout", [0.3])),
+        ("attention one_pass", HEADS, QKV, scaled),
+        ("attention causal=top_left one_pass", SQUARE, QKV, scaled),
+        ("attention causal=bottom_right window=99 one_pass", WIDE, QKV, scaled),
+        ("varlen_attention causal=bottom_right one_pass", TOKENS, QKV, packed),
         ("linear_cross_entropy", "R=37 C=300 V=333", &["x", "weight"], labelled),
         ("gemm out_dtype=T", "M=70 N=45 K=300", &["a", "b"], Ok),
         ("batched_gemm out_dtype=T", "B=2 M=33 N=300 K=20", &["a", "b"], Ok),
@@ -90,7 +97,7 @@ fn logits_in_chunks(device: &Device) -> Outcome {
     compare(DType::F16, problem.gradients(device, &in_chunks)?, problem.gradients(&Device::reference(), &exact)?)
 }
 
-/// `recipe` has a kernel's name and then its settings, in which `T` stands for `dtype`.
+/// `recipe` has a kernel's name and then its settings, in which `T` stands for `dtype`. Words with no `=` are for the test.
 fn build(recipe: &str, dtype: DType) -> Outcome<AnyKernel> {
     let recipe = format!("{recipe} dtype=T").replace("=T", &format!("={dtype}"));
     let (name, settings) = recipe.split_once(' ').ok_or("no name")?;
@@ -107,13 +114,17 @@ fn check(
 ) -> Outcome {
     let (kernel, exact, wrt) = (build(recipe, dtype)?, build(recipe, DType::F64)?, Wrt::new(inputs.iter().copied()));
     let problem = problem(&kernel)?;
+    let derive = |wrt: Wrt| match (kernel.gradient(&wrt)?, recipe.ends_with("one_pass")) {
+        (gradient, true) => in_one_pass(&gradient)?.ok_or(Failed::from("atomic adds save no product")),
+        (gradient, false) => Ok(gradient),
+    };
     if dtype == DType::F64 {
         // The log-sum-exp is an `f32`, too coarse for a finite difference.
         let first = kernel.parameters()?.into_iter().find(|parameter| parameter.output).ok_or("no output")?;
-        return problem.check(device, &kernel, &kernel.gradient(&wrt.of([first.name]))?);
+        return problem.check(device, &kernel, &derive(wrt.of([first.name]))?);
     }
     let expected = problem.gradients(&Device::reference(), &exact.gradient(&wrt)?)?;
-    compare(dtype, problem.gradients(device, &kernel.gradient(&wrt)?)?, expected)
+    compare(dtype, problem.gradients(device, &derive(wrt)?)?, expected)
 }
 
 fn compare(dtype: DType, actual: Tensors, expected: Tensors) -> Outcome {

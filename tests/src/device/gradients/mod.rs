@@ -10,11 +10,24 @@ mod refusals;
 pub use problem::Problem;
 pub use refusals::trials as refusals;
 
-use crate::Case;
+use crate::{Case, Outcome};
+use wave::{AnyGradient, Constraints};
+use wave_core::constraints::Settings;
 
 pub fn all() -> Vec<Case> {
     [functions::all(), forms::all(), library::all(), interface::all(), crate::random::gradients::quick()]
         .into_iter()
         .flatten()
         .collect()
+}
+
+/// `gradient` with leave to use atomic adds, if it then has fewer products.
+pub fn in_one_pass(gradient: &AnyGradient) -> Outcome<Option<AnyGradient>> {
+    let definition = gradient.backward_kernel().definition()?;
+    let lengths = vec![None; definition.trace()?.signature.dims.len()];
+    let products = |deterministic| {
+        let kernel = definition.arranged(&Settings { deterministic, ..Settings::default() }, &lengths);
+        kernel.map(|kernel| kernel.to_string().matches("mma").count())
+    };
+    Ok((products(Some(false))? < products(None)?).then(|| gradient.with(Constraints::new().deterministic(false))))
 }

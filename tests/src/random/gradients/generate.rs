@@ -39,6 +39,8 @@ struct Generator {
     /// The start of this segment, if `A` counts within one.
     segment: Option<Value>,
     is_limited: bool,
+    /// Whether its outputs are chains of two products, on tensors whose axes are in order, as in attention.
+    is_chain: bool,
 }
 
 impl Sample {
@@ -52,7 +54,8 @@ impl Sample {
         let sample =
             Self { kernel, constraints: Constraints::new(), lengths: String::new(), indices: vec![], inputs: vec![] };
         let (blocks, pool, looped) = (vec![vec![]], vec![], vec![]);
-        Generator { choices, sample, lengths, blocks, pool, looped, whole: Dim(4), segment: None, is_limited: false }
+        let (whole, is_chain) = (Dim(4), seed % 10 == 9);
+        Generator { choices, sample, lengths, blocks, pool, looped, whole, segment: None, is_limited: false, is_chain }
             .finish()
     }
 }
@@ -61,9 +64,10 @@ impl Generator {
     fn finish(mut self) -> Sample {
         self.limit();
         for _ in 0..=self.choices.below("outputs", 2) {
-            let dims = self.some_dims(&[1, 2, 3, 4].map(Dim), 50);
+            let dims = if self.is_chain { vec![A, self.whole] } else { self.some_dims(&[1, 2, 3, 4].map(Dim), 50) };
             let dims = if self.is_limited { union(&dims, &[S]) } else { dims };
-            let (value, leaf) = (self.tile(&dims, 4), self.read(&dims));
+            let value = if self.is_chain { self.chain(&dims) } else { self.tile(&dims, 4) };
+            let leaf = self.read(&dims);
             let value = self.map(MapOp::Add, &[value, leaf]);
             let mode = if self.choices.chance("adds", 25) { WriteMode::Add } else { WriteMode::Store };
             let access = self.access(&dims, true, mode == WriteMode::Add);
@@ -254,6 +258,25 @@ impl Generator {
         })[0]
     }
 
+    /// A loop over `B` that makes scores by a product over `C`, changes them, and sums their product with a third tensor.
+    fn chain(&mut self, dims: &[Dim]) -> Value {
+        let (keys, inner, batch) = (Dim(2), Dim(3), if self.is_limited { &[S][..] } else { &[] });
+        let (zero, all) = (self.number(0.0), union(batch, &[A, keys]));
+        let init = self.cover(zero, dims);
+        self.repeat(Range::Tiles { dim: keys, visible: None }, vec![init], |g, _, carried| {
+            let [q, k, v] = [[A, inner], [keys, inner], [keys, g.whole]].map(|own| g.read(&union(batch, &own)));
+            let (scores, other) = (g.mma(q, k, zero, &all), g.tile(&all, 1));
+            let op = g.choices.pick("op", &[MapOp::Add, MapOp::Mul]);
+            let scores = g.map(op, &[scores, other]);
+            let mut weights = g.map(MapOp::Sin, &[scores]);
+            if g.choices.chance("masked", 50) {
+                let mask = g.mask(&all);
+                weights = g.map(MapOp::Select, &[mask, weights, zero]);
+            }
+            vec![g.mma(weights, v, carried[0], dims)]
+        })[0]
+    }
+
     fn softmax(&mut self, dims: &[Dim], dim: Dim, depth: u32) -> Value {
         let rows = union(&self.some_dims(dims, 60), if dims.contains(&S) { &[S] } else { &[] });
         let (all, exponential) = (union(&rows, &[dim]), self.choices.pick("base", &[MapOp::Exp, MapOp::Exp2]));
@@ -372,8 +395,8 @@ impl Generator {
     fn access(&mut self, dims: &[Dim], is_output: bool, may_repeat: bool) -> Access {
         let (mut axes, mut indices) = (Vec::new(), Vec::new());
         let segment = self.segment.filter(|_| dims.contains(&A) && dims.contains(&S));
-        for dim in self.choices.shuffled("axes", dims.to_vec()).into_iter().filter(|dim| segment.is_none() || *dim != S)
-        {
+        let order = if self.is_chain { dims.to_vec() } else { self.choices.shuffled("axes", dims.to_vec()) };
+        for dim in order.into_iter().filter(|dim| segment.is_none() || *dim != S) {
             let (index, two) = (self.index(dim), self.int(2));
             let (axis, index) = match (self.choices.below("view", 12), segment) {
                 (_, Some(start)) if dim == A => (T, self.map(MapOp::Add, &[index, start])),

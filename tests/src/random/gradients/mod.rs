@@ -3,7 +3,7 @@
 mod generate;
 
 use super::judge::{Verdict, is_refusal};
-use crate::device::Problem;
+use crate::device::{Problem, in_one_pass};
 use crate::{Case, Outcome};
 use generate::Sample;
 use wave::{Device, Wrt};
@@ -20,7 +20,12 @@ pub fn quick() -> Vec<Case> {
             })
         })
     };
-    vec![case(0..100).reference_only(), case(1873..1874).reference_only(), case(0..4).compiled_only()]
+    vec![
+        case(0..100).reference_only(),
+        case(139..140).reference_only(),
+        case(1873..1874).reference_only(),
+        case(0..4).compiled_only(),
+    ]
 }
 
 pub fn judge(seed: u64, device: &Device) -> Verdict {
@@ -36,7 +41,11 @@ pub fn judge(seed: u64, device: &Device) -> Verdict {
             Err(error) if is_refusal(&error) => return Ok(Verdict::Refused(error.message().to_owned())),
             gradient => gradient?,
         };
-        problem.check(device, &kernel, &gradient).map(|()| Verdict::Agrees)
+        problem.check(device, &kernel, &gradient)?;
+        if let Some(one_pass) = in_one_pass(&gradient)? {
+            problem.check(device, &kernel, &one_pass)?;
+        }
+        Ok(Verdict::Agrees)
     };
     compare().unwrap_or_else(|failure| {
         Verdict::Failed(format!("{}\n{lengths}\n{ir}", failure.message().unwrap_or_default()))

@@ -54,7 +54,9 @@ class _Differentiated(torch.autograd.Function):  # type: ignore[misc]
         with _AutoDispatchBelowAutograd():
             found = backward(arguments, shapes)
         # An input that was broadcast gets the sum.
-        results = [found[_GRADIENT + name].sum_to_size(ctx.shapes[name]) if name in wanted else None for name in ctx.names]
+        results = [
+            found[_GRADIENT + name].sum_to_size(ctx.shapes[name]) if name in wanted else None for name in ctx.names
+        ]
         return (None, None, None, None, *results)
 
 
@@ -94,7 +96,9 @@ def refuse_transforms(name: str, values: Sequence[Any]) -> None:
     """An operator's own backward pass never hears of these, and PyTorch would take a tangent to be zero."""
     is_transformed = forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active()
     if is_transformed and any(map(_is_differentiated, values)):
-        raise Error(f"`{name}` has no gradient under `torch.func` or in forward mode; use `backward` or `autograd.grad`")
+        raise Error(
+            f"`{name}` has no gradient under `torch.func` or in forward mode; use `backward` or `autograd.grad`"
+        )
 
 
 def _is_differentiated(value: Any) -> bool:

@@ -37,7 +37,9 @@ def differentiable(bundle: Bundle, name: str) -> Callable[..., Any]:
 
     if not hasattr(torch.ops.wave_rs, own):
         takes = ", ".join(f"{_schema_type(dtype, dims)} a{i}" for i, (_, dtype, dims, _) in enumerate(given))
-        LIBRARY.define(f"{own}({takes}) -> ({', '.join(['Tensor'] * len(outputs))})", tags=[torch.Tag.pt2_compliant_tag])
+        LIBRARY.define(
+            f"{own}({takes}) -> ({', '.join(['Tensor'] * len(outputs))})", tags=[torch.Tag.pt2_compliant_tag]
+        )
         LIBRARY.impl(own, run, "CompositeImplicitAutograd")
     overload = getattr(torch.ops.wave_rs, own).default
 
