@@ -3,7 +3,7 @@
 import argparse
 import json
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from statistics import geometric_mean
 
@@ -93,6 +93,17 @@ def means(results: list[Result]) -> str:
         if cells:
             lines.append(f"{group:15} {' | '.join(cells)}")
     return "\n".join(lines)
+
+
+def has_fault(results: list[Result]) -> bool:
+    """A sweep may ask for constraints that do not fit, but our defaults must work and no result may be wrong."""
+    ours = (m for result in results for m in result.measures if m.who == "wave" and m.failure)
+    return any(not m.config or m.error is not None or "NaN" in (m.failure or "") for m in ours)
+
+
+def save(results: list[Result], machine: str, path: Path) -> None:
+    file = {"version": VERSION, "machine": machine, "results": [asdict(result) for result in results]}
+    path.write_text(json.dumps(file, indent=1))
 
 
 def _label(result: Result) -> str:

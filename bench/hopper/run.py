@@ -3,11 +3,9 @@
 import argparse
 import importlib.metadata
 import itertools
-import json
 import re
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict
 from pathlib import Path
 
 import cases
@@ -59,12 +57,12 @@ def parse_arguments() -> argparse.Namespace:
     return arguments
 
 
-def constraint_sets(case: Case, sweeps: list[str]) -> list[Settings]:
+def constraint_sets(case: str, sweeps: list[str]) -> list[Settings]:
     """The defaults, and then what the sweeps ask for."""
     sets: list[Settings] = [{}]
     for sweep in sweeps:
         pattern, _, words = sweep.rpartition(":")
-        if re.search(pattern.strip(), case.name):
+        if re.search(pattern.strip(), case):
             choices = {name: values.split(",") for name, _, values in (word.partition("=") for word in words.split())}
             sets += [dict(zip(choices, values, strict=True)) for values in itertools.product(*choices.values())]
     return sets
@@ -111,7 +109,7 @@ def check(problem: Problem, expected: torch.Tensor, measure: Measure, launch: La
 def measure_case(case: Case, arguments: argparse.Namespace) -> Result:
     problem, result = case.make(), Result(case.name, case.unit, case.baseline)
     on_gpu, expected = problem.output.is_cuda, problem.reference()
-    contenders = {"wave": our_launches(problem, constraint_sets(case, arguments.sweep), arguments)}
+    contenders = {"wave": our_launches(problem, constraint_sets(case.name, arguments.sweep), arguments)}
     right: list[tuple[Measure, Launch]] = []
     for who in ["wave", *(peer for peer in problem.peers if peer in arguments.peers and on_gpu)]:
         try:
@@ -165,14 +163,11 @@ def main() -> int:
         results.append(measure_case(case, arguments))
         print(report.line(results[-1], results), flush=True)
         if arguments.json:
-            file = {"version": report.VERSION, "machine": machine, "results": [asdict(result) for result in results]}
-            arguments.json.write_text(json.dumps(file, indent=1))
+            report.save(results, machine, arguments.json)
     print(report.means(results))
     if arguments.chart:
         report.chart(results, machine, arguments.chart)
-    # A sweep may ask for constraints that do not fit, but the defaults must work and no result may be wrong.
-    ours = (m for result in results for m in result.measures if m.who == "wave" and m.failure)
-    return int(any(not m.config or m.error is not None or "NaN" in (m.failure or "") for m in ours))
+    return int(report.has_fault(results))
 
 
 if __name__ == "__main__":

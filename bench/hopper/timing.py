@@ -7,20 +7,22 @@ import torch
 
 ROUNDS = 4
 FLUSH_BYTES = 256 << 20
-# While the GPU spins this long for each launch, the host queues them all, so no timing includes a wait for the host.
-HEAD_START_CYCLES = 300_000
+CYCLES_PER_MICROSECOND = 2000
 
 
-def time_in_turn(launches: Sequence[Callable[[], object]], milliseconds: float) -> list[float]:
+def time_in_turn(
+    launches: Sequence[Callable[[], object]], milliseconds: float, host_microseconds: int = 150
+) -> list[float]:
     """The median time of each launch in microseconds, with L2 flushed before each run.
 
     The contenders take several turns, in an order that alternates, so that heat and clock drift reach all alike.
+    The GPU first spins for `host_microseconds` a launch while the host queues them, so no timing includes a wait.
     """
     flush = torch.empty(FLUSH_BYTES, dtype=torch.uint8, device="cuda")
 
     def sample(launch: Callable[[], object], count: int) -> list[float]:
         events = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(count)]
-        torch.cuda._sleep(HEAD_START_CYCLES * count)
+        torch.cuda._sleep(CYCLES_PER_MICROSECOND * host_microseconds * count)
         for start, end in events:
             flush.zero_()
             start.record()

@@ -3,8 +3,8 @@
     torchrun --standalone --nproc-per-node 4 ring_attention.py                   # gloo, in the emulator
     torchrun --standalone --nproc-per-node 4 ring_attention.py --backend nccl    # a GPU for each rank; also RCCL
 
-Each rank keeps its queries. The keys and values go round a ring, and the partial results are merged by their `lse`. In the
-backward pass they go round again, and their gradients travel with them.
+Each rank keeps its queries. The keys and values go round a ring, and the partial results are merged by their `lse`. In
+the backward pass they go round again, and their gradients travel with them.
 """
 
 import argparse

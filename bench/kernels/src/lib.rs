@@ -12,6 +12,7 @@ mod linear;
 mod quantised;
 mod recurrent;
 mod rows;
+mod trained;
 
 pub use attention::{backward_keys, backward_queries, latent_decode, sigmoid_attention};
 pub use convolution::{convolution, strided_conv1d};
@@ -22,8 +23,9 @@ pub use linear::{
 pub use quantised::{block_scaled, fp8_weights, int4_weights, int8_gemm, int8_weights};
 pub use recurrent::{decayed_attention, linear_attention};
 pub use rows::{column_sums, cross_entropy, quantise, rms_norm_backward, running_sum, total, transpose};
+pub use trained::{relative_attention, tutorial_attention};
 
-use wave::{AnyKernel, Constraints, Kernel};
+use wave::{AnyKernel, Constraints, Kernel, Wrt};
 
 /// A kernel at the sizes of the benchmark.
 #[derive(Clone, Debug)]
@@ -51,11 +53,27 @@ impl Case {
     }
 }
 
-/// Every case. `bench/hopper/user_cases.py` makes tensors of the same sizes.
+macro_rules! sizes {
+    ($($dim:ident = $length:literal),*) => { &[$((stringify!($dim), $length)),*] };
+}
+
+/// Both kernels of each derived gradient, at the sizes of `bench/hopper/gradients.py`.
+pub fn gradients() -> wave::Result<Vec<Case>> {
+    let tutorial = tutorial_attention().erased().gradient(&Wrt::new(["q", "k", "v"]))?;
+    let relative = relative_attention().erased().gradient(&Wrt::new(["q", "k", "v", "table"]))?;
+    let plain = sizes!(B = 4, H = 16, M = 4096, N = 4096, D = 128);
+    let with_table = sizes!(B = 4, H = 16, M = 4096, N = 4096, D = 128, R = 4096);
+    let case = |name, kernel: &AnyKernel, sizes| Case { name, kernel: kernel.clone(), sizes };
+    Ok(vec![
+        case("tutorial_attention_forward", tutorial.forward_kernel(), plain),
+        case("tutorial_attention_backward", tutorial.backward_kernel(), plain),
+        case("relative_attention_forward", relative.forward_kernel(), with_table),
+        case("relative_attention_backward", relative.backward_kernel(), with_table),
+    ])
+}
+
+/// Every other case. `bench/hopper/user_cases.py` makes tensors of the same sizes.
 pub fn cases() -> Vec<Case> {
-    macro_rules! sizes {
-        ($($dim:ident = $length:literal),*) => { &[$((stringify!($dim), $length)),*] };
-    }
     let square = sizes!(M = 4096, N = 4096, K = 4096);
     let heads = sizes!(B = 64, M = 4096, N = 4096, D = 128);
     let sequences = sizes!(B = 128, M = 4096, D = 128, DV = 128);

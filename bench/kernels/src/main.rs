@@ -115,7 +115,7 @@ fn name_and_settings(full_name: &str) -> Result<(&str, Vec<(String, String)>)> {
 }
 
 fn case(name: &str) -> Result<Case> {
-    let cases = user_kernels::cases();
+    let cases = [user_kernels::cases(), user_kernels::gradients()?].concat();
     cases.iter().find(|case| case.name == name).cloned().ok_or_else(|| {
         let names: Vec<_> = cases.iter().map(|case| case.name).collect();
         Error::new(format!("no case is called `{name}`")).help(format!("the cases are {}", names.join(", ")))

@@ -16,7 +16,7 @@ _SAVED = "saved#"
 
 
 def differentiated(name: str, forward: Pass, backward: Callable[[], Pass], arguments: dict[str, Any]) -> list[Tensor]:
-    """The outputs of `forward`, with a history. `backward` gives the other kernel, under the settings of that moment."""
+    """The outputs of `forward`, with a history. `backward` gives the other kernel, under the current settings."""
     return list(_Differentiated.apply(name, forward, backward, list(arguments), *arguments.values()))
 
 

@@ -41,7 +41,7 @@ def dropout_attention(
     window: int | None = None,
     softcap: float | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """`attention` that drops each weight with the probability `dropout`, as the int64 `seed` decides, which has no dims."""
+    """`attention` that drops each weight with the probability `dropout`, as the int64 scalar `seed` decides."""
     return _attended(q, v, q.dtype)
 
 
