@@ -41,13 +41,6 @@ pub fn tutorial_attention(q: &Queries, k: &Keys, v: &Keys, scale: f32, out: &mut
 
 /// With a learned bias for each head and distance.
 #[wave]
-pub fn relative_attention(
-    q: &Queries,
-    k: &Keys,
-    v: &Keys,
-    table: &Memory<(H, R), f32>,
-    scale: f32,
-    out: &mut Queries,
-) {
+pub fn relative_attention(q: &Queries, k: &Keys, v: &Keys, table: &Memory<(H, R), f32>, scale: f32, out: &mut Queries) {
     write(attend((q, k, v), scale, |distance| read(table.view((B, H, M, N), (H, distance)))), out);
 }

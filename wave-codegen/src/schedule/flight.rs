@@ -122,8 +122,10 @@ pub(super) fn actions(graph: &Graph, plan: &Plan, part: Part) -> Vec<Action> {
     };
     let order: Vec<_> = plan.order.iter().copied().filter(|task| is_wanted(task.lags)).collect();
     let last_product = order.iter().rfind(|task| graph.is_wgmma(task.node));
-    for task in &order {
-        writer.wait(writer.flight.blockers(*task));
+    for (at, task) in order.iter().enumerate() {
+        let is_late_read = plan.reads_late && graph.is_streamed(task.node);
+        let user = order.get(at + 1).filter(|next| is_late_read && graph.users[task.node].contains(&next.node));
+        writer.wait(writer.flight.blockers(*user.unwrap_or(task)));
         writer.run(*task);
         if plan.overlap == Overlap::Serial {
             writer.wait(writer.flight.up_to_last(|_| true));
@@ -153,7 +155,10 @@ impl Hold {
     fn of(graph: &Graph, plan: &Plan, wait: Node) -> Option<Self> {
         let ring = graph.ring(wait)?;
         let is_deferred = |node: &Node| plan.stages[*node] != Stage::Now;
-        let users = || graph.users[wait].iter().copied().chain([wait]);
+        let late_reads = graph.users[wait].iter().filter(|node| plan.reads_late && graph.is_streamed(**node));
+        let readers =
+            late_reads.flat_map(|read| graph.users[*read].iter().filter(|it| is_deferred(it) == is_deferred(read)));
+        let users = || graph.users[wait].iter().chain(readers.clone()).copied().chain([wait]);
         let lags = users().any(|node| is_deferred(&node));
         let users = users().filter(|node| is_deferred(node) == lags).map(|node| Task { node, lags }).collect();
         Some(Self { ring, lags, users })

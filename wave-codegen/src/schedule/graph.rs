@@ -65,6 +65,12 @@ impl<'a> Graph<'a> {
         self.op(node).is_asynchronous_product()
     }
 
+    /// Whether it reads a tile from shared memory for vector work alone.
+    pub fn is_streamed(&self, node: Node) -> bool {
+        let is_map = |user: &Node| matches!(self.op(*user).kind, Kind::Map(_));
+        self.op(node).kind == Kind::LoadShared && !self.ordered[node] && self.users[node].iter().all(is_map)
+    }
+
     /// Whether `node` works element by element on more than a row.
     pub fn is_vector_work(&self, node: Node) -> bool {
         matches!(self.op(node).kind, Kind::Map(_)) && self.program.shape(self.op(node).result()).len() > 1

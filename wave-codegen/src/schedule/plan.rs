@@ -42,6 +42,9 @@ pub(super) struct Plan {
     pub order: Vec<Task>,
     /// Whether the warpgroups take turns at starting their products.
     pub ping_pong: bool,
+    /// Whether the registers have no room for a whole tile from shared memory. Such a tile is then read after the waits of
+    /// its users, and its slot is freed after them.
+    pub reads_late: bool,
 }
 
 /// Why a loop has no bolder plan than the one that it got.
@@ -66,7 +69,7 @@ pub(super) fn as_written(graph: &Graph, settings: &Settings) -> Plan {
         order.push(node);
     }
     let order = order.into_iter().map(|node| Task { node, lags: false }).collect();
-    Plan { overlap, stages: vec![Stage::Now; graph.nodes().len()], order, ping_pong: false }
+    Plan { overlap, stages: vec![Stage::Now; graph.nodes().len()], order, ping_pong: false, reads_late: false }
 }
 
 /// The best plan for a loop's body. `weightless` are the tiles that take no registers.
@@ -95,13 +98,16 @@ pub(super) fn choose(graph: &Graph, settings: &Settings, weightless: &HashSet<Va
             obstacle.get_or_insert(Obstacle::OneSlot);
             continue;
         }
-        plans.push(Plan { overlap, order: order(graph, &stages), stages, ping_pong });
+        plans.push(Plan { overlap, order: order(graph, &stages), stages, ping_pong, reads_late: false });
     }
     plans.push(Plan { ping_pong, ..plain });
     let needs: Vec<_> = plans.iter().map(|plan| registers::needed(graph, plan, weightless)).collect();
     let room = needs.iter().copied().fold(u32::MAX, u32::min).max(graph.program.thread_registers());
     let best = needs.iter().position(|need| *need <= room).expect("the least of them fits");
-    (plans.swap_remove(best), obstacle.or((best > 0).then(|| Obstacle::Registers(needs[0]))))
+    let reads = graph.nodes().filter(|node| graph.is_streamed(*node));
+    let largest_read = reads.map(|node| graph.program.registers(graph.op(node).result())).max();
+    let reads_late = largest_read.is_some_and(|registers| needs[best] + registers > room);
+    (Plan { reads_late, ..plans.swap_remove(best) }, obstacle.or((best > 0).then(|| Obstacle::Registers(needs[0]))))
 }
 
 /// Leaves the products that only add to what the loop carries in flight across its back edge.
@@ -109,8 +115,13 @@ fn in_flight(graph: &Graph) -> Option<Vec<Stage>> {
     let mut stages: Vec<_> =
         graph.nodes().map(|node| if graph.is_sink(node) { Stage::Lingers } else { Stage::Now }).collect();
     // One that its own step has to wait for anyway would only hold its slots for longer.
-    let trial =
-        Plan { overlap: Overlap::InFlight, order: order(graph, &stages), stages: stages.clone(), ping_pong: false };
+    let trial = Plan {
+        overlap: Overlap::InFlight,
+        order: order(graph, &stages),
+        stages: stages.clone(),
+        ping_pong: false,
+        reads_late: false,
+    };
     for action in actions(graph, &trial, Part::Steady) {
         if let Action::Wait(finished, _) = action {
             finished
