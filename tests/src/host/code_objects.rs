@@ -9,7 +9,9 @@ use tempfile::NamedTempFile;
 use wave::{DType, Device, Emulation, Target};
 
 /// The rest of the library, with the settings that need the most registers.
-const LIBRARY: [&str; 16] = [
+const LIBRARY: [&str; 18] = [
+    "attention B=2 H=32 HKV=8 M=8192 N=8192 D=128 DV=128 causal=top_left backward=q,k,v",
+    "layer_norm C=4096 backward=x,weight,bias",
     "attention D=128 DV=128 causal=top_left window=1024",
     "attention D=128 DV=128 dtype=bf16 bias=f32 causal=top_left window=100 softcap=30",
     "attention D=256 DV=256 softcap=30",

@@ -53,6 +53,8 @@ pub fn all() -> Vec<Trial> {
         ("library", library as Kernels, Target::Gfx942),
         ("library", library, Target::Sm90a),
         ("users", users, Target::Sm90a),
+        ("attention", attention, Target::Gfx942),
+        ("attention", attention, Target::Sm90a),
     ] {
         let snapshot = format!("schedules_{name}_{target}");
         let trial = Trial::test(format!("snapshot::{snapshot}"), move || {
@@ -77,6 +79,13 @@ fn mapped_temporary() -> Outcome {
     let mut args = items(&plan["dispatches"]).into_iter().flat_map(|dispatch| items(&dispatch["args"]));
     let map = args.find(|arg| arg["TensorMap"]["param"].is_object()).ok_or("no temporary has a map")?;
     compare("launch_plan_2", &format!("version {}\n{map}", plan["version"]))
+}
+
+/// Both passes at the benchmarks' lengths, for which the cost model may choose other tiles than for any lengths.
+fn attention(target: Target) -> Outcome<Vec<AnyKernel>> {
+    let forms = ["", "causal=top_left", "backward=q,k,v", "causal=top_left backward=q,k,v"];
+    let line = |form| format!("attention B=4 H=16 HKV=16 M=4096 N=4096 D=128 DV=128 {form}");
+    forms.into_iter().map(|form| Ok(Check::new(line(form)).recipe(target)?.ahead_of_time()?)).collect()
 }
 
 /// Each kernel of the library, for any lengths but those of a head.

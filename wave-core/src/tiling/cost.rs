@@ -148,7 +148,7 @@ impl Candidate<'_> {
             // An interleaved workgroup that is left alone on its compute unit runs that much faster.
             (false, true, false) => (rounds * sharing).ceil() / sharing,
             // Under masks workgroups differ in length, and the short ones fill the last round.
-            (false, true, true) if rounds > 2.0 => rounds,
+            (false, true, true) if rounds > 2.0 && self.is_long_chain() => rounds,
             _ => rounds.ceil(),
         };
         let memory = self.memory_bytes() / (units * f64::from(self.target.rates.memory));
@@ -223,13 +223,24 @@ impl Candidate<'_> {
         Busy { matrix: matrix + steps * overhead, vector, shared, cache: cache / f64::from(rates.cache), latency }
     }
 
+    /// Whether a step has more than two products, as in a backward pass. Its registers then leave few tilings to choose
+    /// from, and the finer terms that help there mislead the choice for a shorter chain.
+    pub fn is_long_chain(&self) -> bool {
+        self.work.products.len() > 2
+    }
+
     /// Whether the registers of two waves on a SIMD can also hold the scores of the step before.
     fn can_rotate(&self) -> bool {
+        let more = self.rotating_registers();
+        more == 0.0 || self.registers() + more <= (self.target.thread_registers / 2).into()
+    }
+
+    /// What a chain on AMD needs to move its last products into the next step.
+    fn rotating_registers(&self) -> f64 {
         let later = self.work.products.iter().filter(|product| product.left == Origin::Product);
         let left_elements = |product: &Multiply| self.elements(&product.sides[0]) * self.elements(&product.depth);
         let crossing: f64 = later.map(|product| left_elements(product) / self.threads()).sum();
-        let needed = self.registers() + crossing + f64::from(FRAGMENT_REGISTERS);
-        crossing == 0.0 || needed <= (self.target.thread_registers / 2).into()
+        if crossing == 0.0 { 0.0 } else { crossing + f64::from(FRAGMENT_REGISTERS) }
     }
 
     /// What a tile of the grid does outside its loops, which little overlaps.
@@ -490,8 +501,13 @@ impl Candidate<'_> {
         // A producer warpgroup takes all registers at the launch. ptxas is taken to use half as many again as are needed,
         // and LLVM is told how many it has.
         let has_all_registers = self.target.tma && self.waves > GROUP_WAVES;
-        let lavishness = if self.target.hints { 1.0 } else { 1.5 };
-        let by_registers = f64::from(self.target.unit_registers) / (lavishness * self.registers() * self.threads());
+        let registers = match self.target.hints {
+            // With masks, the longer step that this would favour spills, and so loses its rotation.
+            true if self.can_rotate() && !self.masked => self.registers() + self.rotating_registers(),
+            true => self.registers(),
+            false => 1.5 * self.registers(),
+        };
+        let by_registers = f64::from(self.target.unit_registers) / (registers * self.threads());
         if has_all_registers { 1.0 } else { by_memory.min(by_registers).floor().clamp(1.0, MOST_RESIDENT) }
     }
 

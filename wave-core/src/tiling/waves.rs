@@ -20,11 +20,11 @@ pub(super) fn choose(candidate: &Candidate, largest: f64) -> u32 {
     let fits = |waves| Candidate { waves, ..*candidate }.register_excess() <= 1.0;
     let can_double = usual <= 4 && 2 * usual * candidate.target.wave_size <= WORKGROUP_THREADS;
     let has_rows = !first.chained || candidate.elements(&first.sides[0]) >= f64::from(2 * usual * 16);
-    // On AMD a chain that has a SIMD to itself leaves the matrix unit idle at each of its waits.
+    // On AMD a long chain that has a SIMD to itself leaves the matrix unit idle at each of its waits.
     let target = candidate.target;
     let room = f64::from(target.thread_registers / 2);
     let shares = |waves| !(target.hints && first.chained) || Candidate { waves, ..*candidate }.registers() <= room;
-    let gains = !fits(usual) && fits(2 * usual) || !shares(usual) && shares(2 * usual);
+    let gains = !fits(usual) && fits(2 * usual) || candidate.is_long_chain() && !shares(usual) && shares(2 * usual);
     if gains && can_double && has_rows { 2 * usual } else { usual }
 }
 

@@ -166,8 +166,8 @@ impl<'a> Pipeline<'a> {
         let all = program.target.shared_bytes;
         if self.copied.is_empty() {
             // Registers hold one stage. A second slot is taken only if it leaves room for a second workgroup,
-            // unless a chain's waves take all the registers anyway.
-            let is_alone = program.is_interleaved && self.products() > 1 && program.waves > program.target.simds;
+            // unless a chain's waves take all the registers anyway. A chain of only two products is estimated to lose by it.
+            let is_alone = program.is_interleaved && self.products() > 2 && program.waves > program.target.simds;
             return slots_within(if is_alone { all } else { all / 2 }).clamp(1, 2) + 1;
         }
         // A step with several products is long enough to hide the copies for the next.
