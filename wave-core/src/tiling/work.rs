@@ -333,7 +333,8 @@ impl<'k> Survey<'k> {
         // Later in a chain, the second set of sums takes the registers of the first product's.
         let (promotes, reuses_sums) = (promotes && link == 0, promotes && link > 0);
         // Sums that leave at once take the registers of the first product's too.
-        let is_new = !self.traces[acc.index()].is_sums && !(link > 0 && self.partial_sums.contains(&op.results[0]));
+        let leaves_at_once = link > 0 && self.partial_sums.contains(&op.results[0]);
+        let is_new = !self.traces[acc.index()].is_sums && !leaves_at_once;
         let result = &mut self.traces[op.results[0].index()];
         (result.link, result.is_sums) = (result.link.max(link + 1), true);
         let depth = result.depth;

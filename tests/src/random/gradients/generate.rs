@@ -131,7 +131,7 @@ impl Generator {
             }
             (9, _, Some(dim)) => self.summing_loop(dims, dim, depth - 1),
             (10, _, Some(dim)) => self.softmax(dims, dim, depth - 1),
-            (11, ..) if !own.is_empty() && !(self.is_limited && !dims.contains(&S)) => {
+            (11, ..) if !own.is_empty() && (!self.is_limited || dims.contains(&S)) => {
                 let (input, dim) = (self.tile(dims, depth - 1), self.choices.pick("dim", &own));
                 let input = self.cover(input, dims);
                 self.push(OpKind::Cumsum { input, dim }, dims, DType::F64)
