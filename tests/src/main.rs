@@ -100,6 +100,7 @@ impl Case {
                 "printing::steps",
                 "library",
                 "gradients::library",
+                "gradients::random",
                 "examples",
                 "regressions",
                 "in_place",

@@ -81,7 +81,7 @@ impl<'p> Cluster<'p, '_, '_, '_> {
             offsets.into_iter().map(|offset| layout.swizzle(offset)).collect()
         } else {
             let (held, mut places) = (self.held(value), vec![0; program.elements(&dims) as usize]);
-            if !held.layout.has_threads_of([&plan.left, &plan.right][side]) {
+            if !held.layout.has_threads_of(&[&plan.left, &plan.right][side].project(program.shape(value))) {
                 return Err(self.blame("a wrong layout", op, "does not hold an input as the instruction takes it"));
             }
             let numbers = held.weighted(wave, &numbering(program, &dims));

@@ -101,7 +101,9 @@ fn candidates(kernel: &ir::Kernel, flat: &Flat, choices: &Choices) -> Vec<(Value
     let is_chosen = |(value, node): &(Value, Node)| {
         let is_small = tensors.iter().any(|tensor| is_within(graph.dims(*node), graph.dims(*tensor)));
         let has_no_formula = matches!(graph.kind(graph.peeled(*node)), Kind::Forward(_) | Kind::Shift(_));
-        let is_default = costly.contains(value) && is_small && !choices.recomputed.contains(value);
+        // Several workgroups would write each element of a sum that is only repeated along some dim.
+        let is_repeated = graph.dims(graph.peeled(*node)) != graph.dims(*node);
+        let is_default = costly.contains(value) && is_small && !is_repeated && !choices.recomputed.contains(value);
         has_no_formula || is_default || choices.saved.contains(value)
     };
     flat.outermost.iter().copied().filter(is_chosen).map(|(value, node)| (value, graph.peeled(node))).collect()

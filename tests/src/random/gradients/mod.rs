@@ -6,7 +6,8 @@ use super::judge::{Verdict, is_refusal};
 use crate::device::{Problem, in_one_pass};
 use crate::{Case, Outcome};
 use generate::Sample;
-use wave::{Device, Wrt};
+use libtest_mimic::Failed;
+use wave::{AnyGradient, AnyKernel, Device, Wrt};
 use wave_core::Definition;
 
 /// A few seeds. The reference device compiles nothing, so it takes many more.
@@ -25,6 +26,8 @@ pub fn quick() -> Vec<Case> {
         case(139..140).reference_only(),
         case(1873..1874).reference_only(),
         case(0..4).compiled_only(),
+        case(66..67).compiled_only(),
+        case(219..220).compiled_only(),
     ]
 }
 
@@ -41,7 +44,9 @@ pub fn judge(seed: u64, device: &Device) -> Verdict {
             Err(error) if is_refusal(&error) => return Ok(Verdict::Refused(error.message().to_owned())),
             gradient => gradient?,
         };
-        problem.check(device, &kernel, &gradient)?;
+        if let Err(failure) = problem.check(device, &kernel, &gradient) {
+            return refusal(&kernel, &gradient, device, &failure).ok_or(failure);
+        }
         if let Some(one_pass) = in_one_pass(&gradient)? {
             problem.check(device, &kernel, &one_pass)?;
         }
@@ -49,5 +54,16 @@ pub fn judge(seed: u64, device: &Device) -> Verdict {
     };
     compare().unwrap_or_else(|failure| {
         Verdict::Failed(format!("{}\n{lengths}\n{ir}", failure.message().unwrap_or_default()))
+    })
+}
+
+/// The compiler's reason for refusing one of the kernels, if that is what `failure` was. A launch may give other figures.
+fn refusal(kernel: &AnyKernel, gradient: &AnyGradient, device: &Device, failure: &Failed) -> Option<Verdict> {
+    let words = |text: &str| text.replace(char::is_numeric, "");
+    let kernels = [("given", kernel), ("forward", gradient.forward_kernel()), ("backward", gradient.backward_kernel())];
+    kernels.into_iter().find_map(|(which, kernel)| {
+        let error = kernel.compile(device.target()).err().filter(is_refusal)?;
+        let is_the_cause = words(failure.message()?).contains(&words(error.message()));
+        is_the_cause.then(|| Verdict::Refused(format!("{which}: {}", error.message())))
     })
 }
