@@ -18,6 +18,7 @@ import report
 import torch
 import torch._functorch.config
 import wave_rs
+from library_cases import SOFTCAP
 from problem import TOLERANCE, Change, Settings
 from report import Measure, Result
 from run import constraint_sets, describe_machine
@@ -41,7 +42,6 @@ SHAPES: list[Shape] = [
     (1, 16, 16, 16384, 128, False),
 ]
 SMALL: Shape = (1, 2, 2, 72, 64, True)
-SOFTCAP = 30.0
 # A row of a gradient can be all zeros, so errors are taken over this many tokens.
 TOKENS = 8
 
@@ -201,9 +201,8 @@ def check(problem: Problem, expected: list[Tensor], measure: Measure, backward: 
         measure.failure = "some elements are NaN or infinite"
         return
     pairs = zip(problem.sample(gradients), expected, strict=True)
-    measure.error = max(float(((a - b).norm(dim=1) / b.norm(dim=1)).max()) for a, b in pairs)
-    if not measure.error < (limit := TOLERANCE[problem.case.dtype]):
-        measure.failure = f"wrong result: a row's error is {measure.error:.1e}, over the limit of {limit:.1e}"
+    errors = (float(((a - b).norm(dim=1) / b.norm(dim=1)).max()) for a, b in pairs)
+    measure.judge(max(errors), TOLERANCE[problem.case.dtype])
 
 
 def measure_case(case: Case, arguments: argparse.Namespace) -> Result:
@@ -242,14 +241,7 @@ def main() -> int:
         parser.error("no case matches")
     # A compiled backward pass that gives its buffers away cannot run twice.
     torch._functorch.config.donated_buffer = False
-    machine, results = describe_machine(), []
-    print(machine, flush=True)
-    for case in chosen:
-        results.append(measure_case(case, arguments))
-        print(report.line(results[-1], results), flush=True)
-        if arguments.json:
-            report.save(results, machine, arguments.json)
-    print(report.means(results))
+    results = report.follow((measure_case(case, arguments) for case in chosen), describe_machine(), arguments.json)
     return int(report.has_fault(results))
 
 

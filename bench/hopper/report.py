@@ -3,6 +3,7 @@
 import argparse
 import json
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from statistics import geometric_mean
@@ -21,6 +22,12 @@ class Measure:
     microseconds: float | None = None
     error: float | None = None
     failure: str | None = None
+
+    def judge(self, error: float, limit: float) -> None:
+        """Records the worst relative error of a row, and a failure unless that is under `limit`."""
+        self.error = error
+        if not error < limit:
+            self.failure = f"wrong result: a row's error is {error:.1e}, over the limit of {limit:.1e}"
 
 
 @dataclass
@@ -101,9 +108,18 @@ def has_fault(results: list[Result]) -> bool:
     return any(not m.config or m.error is not None or "NaN" in (m.failure or "") for m in ours)
 
 
-def save(results: list[Result], machine: str, path: Path) -> None:
-    file = {"version": VERSION, "machine": machine, "results": [asdict(result) for result in results]}
-    path.write_text(json.dumps(file, indent=1))
+def follow(measured: Iterable[Result], machine: str, path: Path | None) -> list[Result]:
+    """Prints each result as it comes and saves all so far to `path`, and then prints the means."""
+    results: list[Result] = []
+    print(machine, flush=True)
+    for result in measured:
+        results.append(result)
+        print(line(result, results), flush=True)
+        if path:
+            file = {"version": VERSION, "machine": machine, "results": [asdict(it) for it in results]}
+            path.write_text(json.dumps(file, indent=1))
+    print(means(results))
+    return results
 
 
 def _label(result: Result) -> str:

@@ -101,9 +101,7 @@ def check(problem: Problem, expected: torch.Tensor, measure: Measure, launch: La
     if not result.isfinite().all():
         measure.failure = f"{int((~result.isfinite()).sum())} of {result.numel()} elements are NaN or infinite"
         return
-    measure.error, limit = float(errors.max()), problem.tolerance or TOLERANCE[result.dtype]
-    if not measure.error < limit:
-        measure.failure = f"wrong result: a row's error is {measure.error:.1e}, over the limit of {limit:.1e}"
+    measure.judge(float(errors.max()), problem.tolerance or TOLERANCE[result.dtype])
 
 
 def measure_case(case: Case, arguments: argparse.Namespace) -> Result:
@@ -157,14 +155,7 @@ def main() -> int:
     if device == "cpu" and not arguments.small:
         raise SystemExit("error: PyTorch sees no GPU; --small checks the script in the emulator")
     machine = describe_machine()
-    results: list[Result] = []
-    print(machine, flush=True)
-    for case in chosen:
-        results.append(measure_case(case, arguments))
-        print(report.line(results[-1], results), flush=True)
-        if arguments.json:
-            report.save(results, machine, arguments.json)
-    print(report.means(results))
+    results = report.follow((measure_case(case, arguments) for case in chosen), machine, arguments.json)
     if arguments.chart:
         report.chart(results, machine, arguments.chart)
     return int(report.has_fault(results))

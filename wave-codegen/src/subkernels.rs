@@ -46,16 +46,18 @@ impl<'a> Subkernels<'a> {
 
 /// The dispatches of any kernel, with the first choices that fit.
 pub(crate) fn schedule(request: &Request) -> Result<Scheduled> {
-    let alone = |request: &Request| Ok(backoff::schedule(request)?.1);
-    Subkernels::of(request)?.map_or_else(|| alone(request), |subkernels| subkernels.scheduled(alone))
+    of_any_kernel(request, |own| Ok(backoff::schedule(own)?.1))
 }
 
 /// The dispatches of any kernel, with the first choices that spill nothing.
 pub(crate) fn without_spills(request: &Request) -> Result<Scheduled> {
-    let alone = |request: &Request| match request.target.is_amd() {
-        true => Ok(backoff::compile(request)?.1),
+    match request.target.is_amd() {
+        true => of_any_kernel(request, |own| Ok(backoff::compile(own)?.1)),
         // LLVM does not assign NVIDIA's registers, so it has nothing to tell.
-        false => Ok(backoff::schedule(request)?.1),
-    };
+        false => schedule(request),
+    }
+}
+
+fn of_any_kernel(request: &Request, alone: fn(&Request) -> Result<Scheduled>) -> Result<Scheduled> {
     Subkernels::of(request)?.map_or_else(|| alone(request), |subkernels| subkernels.scheduled(alone))
 }

@@ -135,7 +135,7 @@ impl AnyGradient {
 
     /// Launches the kernel on its usual arguments, and gives what the backward pass needs beside those.
     pub fn forward(&self, device: &Device, arguments: &[Argument]) -> Result<Saved> {
-        self.check_count("arguments", arguments, &self.arguments[..self.arguments.len() - self.saved])?;
+        self.check_count("arguments", arguments, self.usual_arguments())?;
         let mut saved = Vec::new();
         for (parameter, shape) in self.arguments.iter().zip(self.forward.shapes(arguments)?).skip(arguments.len()) {
             saved.push(AnyTensor::zeros(device, parameter.dtype, &shape?)?);
@@ -164,7 +164,7 @@ impl AnyGradient {
         saved: &'a Saved,
         gradients: &'a [Argument],
     ) -> Result<Vec<Argument<'a>>> {
-        self.check_count("arguments", arguments, &self.arguments[..self.arguments.len() - self.saved])?;
+        self.check_count("arguments", arguments, self.usual_arguments())?;
         self.check_count("gradients", gradients, &self.gradients)?;
         if saved.0.len() != self.saved {
             return Err(Error::new(format!("this was not saved by the gradient of `{}`", self.forward.name())));
@@ -179,8 +179,7 @@ impl AnyGradient {
 
     /// The same gradient as a [`Gradient`], or an error if `A` and `G` do not list its arguments and gradients.
     pub fn typed<A: Kinds, G: Kinds>(self) -> Result<Gradient<A, G>> {
-        let own = &self.arguments[..self.arguments.len() - self.saved];
-        for (actual, asked) in [(own, A::names()), (&self.gradients, G::names())] {
+        for (actual, asked) in [(self.usual_arguments(), A::names()), (&self.gradients, G::names())] {
             if !actual.iter().map(Parameter::kind).eq(asked.iter().cloned()) {
                 let actual: Vec<_> = actual.iter().map(|it| format!("{}: {}", it.name, it.kind())).collect();
                 let (name, actual, asked) = (self.forward.name(), actual.join(", "), asked.join(", "));
@@ -188,6 +187,11 @@ impl AnyGradient {
             }
         }
         Ok(Gradient { any: self, arguments: PhantomData })
+    }
+
+    /// The forward kernel's arguments, less the saved tensors.
+    fn usual_arguments(&self) -> &[Parameter] {
+        &self.arguments[..self.arguments.len() - self.saved]
     }
 
     fn check_count(&self, what: &str, given: &[Argument], wanted: &[Parameter]) -> Result<()> {

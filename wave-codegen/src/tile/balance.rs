@@ -1,6 +1,6 @@
 //! Finds what makes the loops of one workgroup longer than those of another.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use wave_core::ir::{Dim, Kernel, MapOp, OpKind, Range};
 
 /// What the lengths of a kernel's loops depend on.
@@ -16,9 +16,8 @@ pub(super) struct Unevenness {
 
 impl Unevenness {
     pub fn of(kernel: &Kernel) -> Self {
-        let (mut found, mut bounds, mut looped, mut definitions) = (Self::default(), vec![], vec![], HashMap::new());
+        let (mut found, mut bounds, mut looped, definitions) = (Self::default(), vec![], vec![], kernel.definitions());
         kernel.body.walk(&mut |op| {
-            definitions.extend(op.results.iter().map(|result| (*result, op)));
             let OpKind::Loop(l) = &op.kind else { return };
             looped.extend(l.range.dim());
             match l.range {
@@ -37,8 +36,8 @@ impl Unevenness {
         // Each value comes with whether more of it makes a loop longer.
         let (mut open, mut seen) = (Vec::from_iter(bounds.into_iter().map(|bound| (bound, true))), HashSet::new());
         while let Some((value, lengthens)) = open.pop() {
-            let Some(op) = definitions.get(&value).filter(|_| seen.insert((value, lengthens))) else { continue };
-            match &op.kind {
+            let Some(&kind) = definitions.get(&value).filter(|_| seen.insert((value, lengthens))) else { continue };
+            match kind {
                 &OpKind::Index(dim) | &OpKind::TileStart(dim) => {
                     found.dims.push(dim);
                     found.growing.extend(lengthens.then_some(dim));
@@ -46,7 +45,7 @@ impl Unevenness {
                 OpKind::Read { .. } => found.data = true,
                 OpKind::Map(MapOp::Le | MapOp::Lt, pair) => open.extend([(pair[0], !lengthens), (pair[1], lengthens)]),
                 OpKind::Map(MapOp::Sub, pair) => open.extend([(pair[0], lengthens), (pair[1], !lengthens)]),
-                kind => {
+                _ => {
                     let yields = kind.blocks().into_iter().flat_map(|block| block.yields.clone());
                     open.extend(kind.operands().into_iter().chain(yields).map(|operand| (operand, lengthens)));
                 }

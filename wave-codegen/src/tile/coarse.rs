@@ -10,18 +10,15 @@
 
 use super::Tiler;
 use crate::program::Value;
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::f64::consts::LOG2_E;
 use wave_core::DType;
 use wave_core::ir::{self, MapOp, OpKind, ReduceOp};
 
 /// The results of the exponentials and divisions in `kernel` that may be cheap. `unfused` has the differences from a maximum.
 pub(super) fn find(kernel: &ir::Kernel, unfused: &HashSet<ir::Value>) -> HashSet<ir::Value> {
-    let (mut ops, mut definitions) = (Vec::new(), HashMap::new());
-    kernel.body.walk(&mut |op| {
-        ops.push(op);
-        definitions.extend(op.results.iter().map(|result| (*result, &op.kind)));
-    });
+    let (mut ops, definitions) = (Vec::new(), kernel.definitions());
+    kernel.body.walk(&mut |op| ops.push(op));
     let exponent = |value: ir::Value| match definitions.get(&value) {
         Some(OpKind::Map(MapOp::Exp | MapOp::Exp2, operands)) => Some(operands[0]),
         _ => None,

@@ -40,6 +40,10 @@ pub struct Backward {
 
 /// What decides which jobs can share a subkernel.
 struct Outline {
+    reads: BTreeSet<Param>,
+    writes: Param,
+    /// Whether it stores within the limits. Two such jobs on one tensor go to different elements.
+    is_plain_store: bool,
     products: BTreeSet<Node>,
     /// The long dims that it sums over, and those that it writes along.
     summed: BTreeSet<Dim>,
@@ -101,12 +105,13 @@ fn with_a_rider(graph: &mut Graph, extents: &Extents, jobs: Vec<Job>) -> Vec<Job
         let Some(sum) = one_pass::only_sum(graph, extents, &jobs[own]).filter(|_| jobs[own].window.is_none()) else {
             continue;
         };
-        let (mut changed, mut all) = (graph.clone(), jobs.clone());
-        let job = all.remove(own);
         // The job moves to the end.
-        if all[own..].iter().any(|later| later.must_follow(&job, graph)) {
+        let outline = Outline::of(graph, extents, &jobs[own]);
+        if jobs[own + 1..].iter().any(|later| Outline::of(graph, extents, later).must_follow(&outline)) {
             continue;
         }
+        let (mut changed, mut all) = (graph.clone(), jobs.clone());
+        let job = all.remove(own);
         let [clearing, rider, rest] = one_pass::in_parts(&mut changed, job, sum);
         let all = [vec![clearing], all, vec![rider, rest]].concat();
         if groups(&changed, extents, &all).iter().all(|group| !all[group[0]].rides) {
@@ -122,7 +127,7 @@ fn groups(graph: &Graph, extents: &Extents, jobs: &[Job]) -> Vec<Vec<usize>> {
     let outlines: Vec<_> = jobs.iter().map(|job| Outline::of(graph, extents, job)).collect();
     let mut groups = Vec::<Vec<usize>>::new();
     for (job, outline) in outlines.iter().enumerate() {
-        let must_follow = |earlier: &usize| jobs[job].must_follow(&jobs[*earlier], graph);
+        let must_follow = |earlier: &usize| outline.must_follow(&outlines[*earlier]);
         let first = groups.iter().rposition(|group| group.iter().any(must_follow)).map_or(0, |last| last + 1);
         let limits = |job: &Job| (job.ignores_limits, job.window);
         let goes_with = if jobs[job].rides { Outline::can_ride_with } else { Outline::goes_with };
@@ -140,12 +145,22 @@ impl Outline {
     fn of(graph: &Graph, extents: &Extents, job: &Job) -> Self {
         let nodes = graph.reach(job.nodes(), |_| false);
         Self {
+            reads: job.reads(graph),
+            writes: job.place.param,
+            is_plain_store: job.mode == WriteMode::Store && !job.ignores_limits,
             products: nodes.iter().copied().filter(|node| graph.is_product(*node)).collect(),
             summed: nodes.iter().flat_map(|node| extents.long(&graph.summed(*node))).collect(),
             written: extents.long(graph.dims(job.value)).into_iter().collect(),
             all: graph.dims_of(nodes),
             has_one_loop: one_pass::only_sum(graph, extents, job).is_some(),
         }
+    }
+
+    /// Whether the result depends on its coming after `earlier`.
+    fn must_follow(&self, earlier: &Self) -> bool {
+        self.reads.contains(&earlier.writes)
+            || earlier.reads.contains(&self.writes)
+            || self.writes == earlier.writes && !(self.is_plain_store && earlier.is_plain_store)
     }
 
     /// Whether the workgroups of `host` share out the dims that it sums over, and loop over the others that it has.

@@ -98,7 +98,7 @@ impl Cut {
         let len = graph.apply(MapOp::Min, &[rest, size]);
 
         let roots: Vec<_> = jobs.iter().flat_map(|job| job.nodes()).collect();
-        let is_large = |node: &Node| matches!(graph.kind(*node), Kind::Read(place, _) if large.contains(&place.param));
+        let is_large = |node: &Node| graph.tensor_of(*node).is_some_and(|tensor| large.contains(&tensor));
         let mut moved: HashMap<_, _> =
             graph.reach(roots.clone(), |_| false).into_iter().filter(is_large).map(|it| (it, it)).collect();
         moved.insert(within, graph.apply(MapOp::Add, &[within, start]));

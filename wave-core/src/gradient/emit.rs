@@ -218,8 +218,8 @@ impl<'g> Emitter<'g> {
             self.values[&mask]
         });
         let types: Vec<_> = inits.iter().map(|init| self.kernel.ty(*init).clone()).collect();
-        let counter = self.define(Type { dims: vec![], dtype: DType::I32 });
-        let carried: Vec<_> = types.iter().map(|ty| self.define(ty.clone())).collect();
+        let counter = self.kernel.define(Type { dims: vec![], dtype: DType::I32 });
+        let carried: Vec<_> = types.iter().map(|ty| self.kernel.define(ty.clone())).collect();
         let outer = std::mem::take(&mut self.kernel.body);
         let yields = self.loops(nest, inner, carried.clone());
         let body = Block {
@@ -227,7 +227,7 @@ impl<'g> Emitter<'g> {
             yields,
             ..std::mem::replace(&mut self.kernel.body, outer)
         };
-        let results: Vec<_> = types.into_iter().map(|ty| self.define(ty)).collect();
+        let results: Vec<_> = types.into_iter().map(|ty| self.kernel.define(ty)).collect();
         self.location = self.graph.location_of(nest.sums[0]);
         let range = Range::Tiles { dim, visible };
         self.effect(OpKind::Loop(Box::new(Loop { range, inits, body, merge: None })), results.clone());
@@ -264,13 +264,8 @@ impl<'g> Emitter<'g> {
         union(vec![], values.into_iter().flat_map(|value| self.kernel.ty(value).dims.iter().copied()))
     }
 
-    fn define(&mut self, ty: Type) -> Value {
-        self.kernel.values.push(ty);
-        Value(self.kernel.values.len() as u32 - 1)
-    }
-
     fn push(&mut self, kind: OpKind, dims: Vec<Dim>, dtype: DType) -> Value {
-        let result = self.define(Type { dims, dtype });
+        let result = self.kernel.define(Type { dims, dtype });
         self.effect(kind, vec![result]);
         result
     }

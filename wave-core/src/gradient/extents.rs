@@ -1,5 +1,6 @@
 //! Tells the dims that one tile holds whole, such as the width of a head, from those that need a loop.
 
+use super::graph::is_within;
 use crate::ir::{Dim, Expr, Signature};
 
 /// A dim that a chain of products sums over stays in one tile up to this length.
@@ -35,10 +36,9 @@ impl Extents<'_> {
     fn is_width(&self, dim: Dim) -> bool {
         let tensors = || self.signature.params.iter().filter_map(|param| param.axes.as_ref());
         let is_last = |dim: Dim| {
-            let is_within =
-                |axes: &[Dim], other: &[Dim]| other.len() > axes.len() && axes.iter().all(|it| other.contains(it));
+            let is_a_part = |axes: &[Dim], other: &[Dim]| other.len() > axes.len() && is_within(axes, other);
             let is_a_row =
-                |axes: &Vec<Dim>| tensors().all(|other| other.last() == Some(&dim) || !is_within(axes, other));
+                |axes: &Vec<Dim>| tensors().all(|other| other.last() == Some(&dim) || !is_a_part(axes, other));
             let is_inner = |axes: &Vec<Dim>| {
                 self.is_looped(dim) && axes.last() != Some(&dim) && axes.contains(&dim) && axes.len() > 2
             };

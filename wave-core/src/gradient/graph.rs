@@ -163,6 +163,11 @@ impl Graph {
         Param(self.signature.params.len() as u32 - 1)
     }
 
+    /// Declares a tensor that passes values between subkernels.
+    pub fn add_temporary(&mut self, dtype: DType, axes: Vec<Dim>) -> Param {
+        self.add_tensor(format!("temporary_{}", self.signature.params.len()), dtype, axes)
+    }
+
     /// The node with this kind and type, as it is.
     pub fn node(&mut self, kind: Kind, dims: Vec<Dim>, dtype: DType) -> Node {
         let (ty, location) = (Type { dims: union(dims, []), dtype }, self.location);
@@ -193,6 +198,11 @@ impl Graph {
     /// Whether it is a product that matrix instructions do.
     pub fn is_product(&self, node: Node) -> bool {
         matches!(self.kind(node), Kind::Product(..)) && !self.summed(node).is_empty()
+    }
+
+    /// The tensor that `node` is a read of, if it is one.
+    pub fn tensor_of(&self, node: Node) -> Option<Param> {
+        if let Kind::Read(place, _) = self.kind(node) { Some(place.param) } else { None }
     }
 
     /// The nodes that the limits take their lengths from.

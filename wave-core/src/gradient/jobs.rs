@@ -32,14 +32,6 @@ impl Job {
         Self { place, value, mode, ignores_limits: false, window: None, rides: false, location: graph.location }
     }
 
-    /// Whether the result depends on its coming after `earlier`. Two plain stores to one tensor go to different elements.
-    pub fn must_follow(&self, earlier: &Self, graph: &Graph) -> bool {
-        let are_stores = [self, earlier].iter().all(|it| it.mode == WriteMode::Store && !it.ignores_limits);
-        self.reads(graph).contains(&earlier.place.param)
-            || earlier.reads(graph).contains(&self.place.param)
-            || self.place.param == earlier.place.param && !are_stores
-    }
-
     /// Stores what `value` makes of each element's place to all of `param`.
     pub fn filling(graph: &mut Graph, param: Param, value: impl FnOnce(&mut Graph, Vec<Node>) -> Node) -> Self {
         let axes = graph.param(param).axes.clone().unwrap_or_default();
@@ -59,8 +51,7 @@ impl Job {
     /// The tensors that it reads, also for the lengths of limits.
     pub fn reads(&self, graph: &Graph) -> BTreeSet<Param> {
         let nodes = graph.reach(self.nodes().chain(graph.limit_lengths().filter(|_| !self.ignores_limits)), |_| false);
-        let read = |node| if let Kind::Read(place, _) = graph.kind(node) { Some(place.param) } else { None };
-        nodes.into_iter().filter_map(read).collect()
+        nodes.into_iter().filter_map(|node| graph.tensor_of(node)).collect()
     }
 
     pub fn nodes_mut(&mut self) -> impl Iterator<Item = &mut Node> {

@@ -34,10 +34,10 @@ mod totals;
 pub use arrange::Backward;
 
 use crate::ir::{Expr, Kernel, Param, ParamInfo, Signature, Value};
-use crate::{Error, Result};
+use crate::{DType, Error, Result};
 use chunks::Cut;
 use flatten::Flat;
-use graph::{Cause, Graph, Kind, Node};
+use graph::{Cause, Graph, Node};
 use jobs::Job;
 use std::collections::BTreeSet;
 
@@ -144,15 +144,13 @@ fn check_kernel(kernel: &Kernel) -> Result<()> {
 }
 
 fn has_tile_size(expr: &Expr) -> bool {
-    let mut found = false;
-    expr.walk(&mut |leaf| found |= matches!(leaf, Expr::TileSize(_)));
-    found
+    expr.contains(|leaf| matches!(leaf, Expr::TileSize(_)))
 }
 
 /// The inputs or the outputs with these names, in their order.
 fn params(kernel: &Kernel, names: &[String], are_outputs: bool) -> Result<Vec<Param>> {
     let (role, kernel_name) = (if are_outputs { "output" } else { "input" }, &kernel.signature.name);
-    let suits = |info: &ParamInfo| info.output == are_outputs && info.dtype.is_float() && !info.dtype.is_fp8();
+    let suits = |info: &ParamInfo| info.output == are_outputs && holds_a_gradient(info.dtype);
     let refuse = |message: String| {
         let all: Vec<_> = kernel.signature.params.iter().filter(|info| suits(info)).map(|info| &*info.name).collect();
         let all = if all.is_empty() { "none".into() } else { all.join(", ") };
@@ -200,9 +198,11 @@ fn choices(kernel: &Kernel, flat: &Flat, wrt: &Wrt) -> Result<saved::Choices> {
 fn changing_outputs(flat: &Flat, active: &BTreeSet<Node>) -> Vec<Param> {
     let known = flat.writes.iter().filter(|write| active.contains(&write.value)).map(|write| write.place.param);
     let all: BTreeSet<_> = known.chain(flat.unknown_writes.iter().map(|(param, _)| *param)).collect();
-    let has_gradient =
-        |param: &Param| Some(flat.graph.param(*param).dtype).is_some_and(|it| it.is_float() && !it.is_fp8());
-    all.into_iter().filter(has_gradient).collect()
+    all.into_iter().filter(|param| holds_a_gradient(flat.graph.param(*param).dtype)).collect()
+}
+
+fn holds_a_gradient(dtype: DType) -> bool {
+    dtype.is_float() && !dtype.is_fp8()
 }
 
 /// Declares a tensor for the gradient of each of `params`. That of a scalar has no axes.
@@ -230,9 +230,9 @@ fn no_gradient(kernel: &Kernel, input: Param) -> Error {
 /// alone give the length of a dim.
 fn needed_arguments(kernel: &Kernel, graph: &Graph, jobs: &[Job], given: &[Param]) -> Vec<Param> {
     let nodes = graph.reach(jobs.iter().flat_map(Job::nodes).chain(graph.limit_lengths()), |_| false);
-    let read = |node| if let Kind::Read(place, _) = graph.kind(node) { Some(place.param) } else { None };
     let offsets = |cause: &Cause| if let Cause::Segment { offsets, .. } = cause { Some(*offsets) } else { None };
-    let mut needed: BTreeSet<_> = nodes.into_iter().filter_map(read).chain(given.iter().copied()).collect();
+    let mut needed: BTreeSet<_> =
+        nodes.into_iter().filter_map(|node| graph.tensor_of(node)).chain(given.iter().copied()).collect();
     needed.extend(graph.limits.iter().filter_map(|limit| offsets(&limit.cause)));
     let all = (0..kernel.signature.params.len() as u32).map(Param);
     for param in all.clone() {

@@ -32,8 +32,7 @@ pub(super) fn only_sum(graph: &Graph, extents: &Extents, job: &Job) -> Option<No
 pub(super) fn in_parts(graph: &mut Graph, mut job: Job, sum: Node) -> [Job; 3] {
     graph.location = graph.location_of(sum);
     let layout = Layout::of(graph, graph.dims(sum));
-    let param =
-        graph.add_tensor(format!("temporary_{}", graph.signature.params.len()), graph.dtype(sum), layout.axes());
+    let param = graph.add_temporary(graph.dtype(sum), layout.axes());
     let place = layout.place(graph, param, &[]);
     let mut replaced = HashMap::from([(sum, graph.read(place.clone()))]);
     graph.rewrite(Vec::from_iter(job.nodes()), &mut replaced);

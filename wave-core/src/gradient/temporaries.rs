@@ -44,10 +44,7 @@ pub(super) fn extracted(
     jobs.iter_mut().flat_map(Job::nodes_mut).chain(graph.limit_lengths_mut()).for_each(|node| *node = replaced[node]);
     let jobs = [first, jobs].concat();
     let Some((cut, large)) = cut else { return jobs };
-    let tensor = |node| {
-        if let Kind::Read(place, _) = graph.kind(graph.peeled(replaced[node])) { Some(place.param) } else { None }
-    };
-    let large = large.iter().filter_map(tensor).collect();
+    let large = large.iter().filter_map(|node| graph.tensor_of(graph.peeled(replaced[node]))).collect();
     cut.apply(graph, &jobs, &large).unwrap_or(jobs)
 }
 
@@ -60,7 +57,7 @@ fn through_memory(graph: &mut Graph, node: Node, jobs: &mut Vec<Job>) -> Node {
     let (dtype, kind) = (graph.dtype(node), graph.kind(node).clone());
     let stored = if let Kind::Gather(input, _) = kind { input } else { node };
     let layout = Layout::of(graph, graph.dims(stored));
-    let param = graph.add_tensor(format!("temporary_{}", graph.signature.params.len()), dtype, layout.axes());
+    let param = graph.add_temporary(dtype, layout.axes());
     let own = layout.place(graph, param, &[]);
     let mut moved = |indices: &[(Dim, Node)]| {
         let mut masks = Vec::new();
@@ -117,7 +114,7 @@ fn costly_to_repeat(graph: &Graph, extents: &Extents, gradients: &[Param], roots
     if !all.iter().any(|node| graph.is_product(*node)) {
         return kept;
     }
-    let is_gradient = |node| matches!(graph.kind(node), Kind::Read(place, _) if gradients.contains(&place.param));
+    let is_gradient = |node| graph.tensor_of(node).is_some_and(|tensor| gradients.contains(&tensor));
     let of_gradients = graph.downstream(roots.iter().copied(), is_gradient);
     let (mut of_products, mut of_long_sums) = (BTreeSet::new(), BTreeSet::new());
     for &node in all.iter().filter(|node| !is_in_memory(graph, **node)) {

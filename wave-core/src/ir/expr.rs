@@ -85,6 +85,13 @@ impl Expr {
         }
     }
 
+    /// Whether `test` holds for anything that [`walk`](Self::walk) visits.
+    pub fn contains(&self, test: impl Fn(&Self) -> bool) -> bool {
+        let mut found = false;
+        self.walk(&mut |part| found |= test(part));
+        found
+    }
+
     /// The expression in the user's names, such as `(4 * tile(K2)) < K2`.
     pub fn text(&self, signature: &Signature) -> String {
         let param = |param: &Param| &signature.params[param.index()].name;

@@ -149,6 +149,12 @@ impl Kernel {
         Self { signature, location, grid, values, names, moves, body, marks, subkernels }
     }
 
+    /// A new value of this type.
+    pub(crate) fn define(&mut self, ty: Type) -> Value {
+        self.values.push(ty);
+        Value(self.values.len() as u32 - 1)
+    }
+
     /// The kernels whose bodies do its work: its subkernels, or else itself.
     pub fn workers(&self) -> &[Self] {
         if self.subkernels.is_empty() { std::slice::from_ref(self) } else { &self.subkernels }

@@ -290,11 +290,11 @@ impl<'a> Builder<'a> {
         let ops = self.blocks.pop().expect("it was opened above");
         self.forget(&along);
 
-        let counter = self.define(Type { dims: vec![], dtype: DType::I32 });
+        let counter = self.kernel.define(Type { dims: vec![], dtype: DType::I32 });
         let args = [counter].into_iter().chain(carried.iter().map(|value| value.arg)).collect();
         let body = Block { args, ops, yields: carried.iter().flat_map(|value| value.next).collect() };
         let inits: Vec<_> = carried.iter().map(|value| value.init).collect();
-        let results: Vec<_> = inits.iter().map(|init| self.define(self.kernel.ty(*init).clone())).collect();
+        let results: Vec<_> = inits.iter().map(|init| self.kernel.define(self.kernel.ty(*init).clone())).collect();
         let l = Loop { range: Range::Tiles { dim: plan.dim, visible: None }, inits, body, merge: None };
         self.push(Op { kind: OpKind::Loop(Box::new(l)), results: results.clone(), location: members[0].location });
         for (value, total) in carried.iter().zip(results).skip(running) {
@@ -319,7 +319,7 @@ impl<'a> Builder<'a> {
             }
             None => self.emit(OpKind::Broadcast(identity), ty.clone()),
         };
-        Carried { op, init, arg: self.define(ty), next: None }
+        Carried { op, init, arg: self.kernel.define(ty), next: None }
     }
 
     /// Adds one tile to `total`. The `earlier` totals of the sweep have had theirs.
@@ -433,7 +433,7 @@ impl<'a> Builder<'a> {
             defined.extend(op.results.iter().chain(op.kind.blocks().iter().flat_map(|block| &block.args)))
         });
         for old in defined {
-            let new = self.define(self.kernel.ty(old).clone());
+            let new = self.kernel.define(self.kernel.ty(old).clone());
             self.stand_for(old, new);
         }
         let mut block = Block { ops: vec![op.clone()], ..Block::default() };
@@ -457,13 +457,8 @@ impl<'a> Builder<'a> {
         self.blocks.last_mut().expect("the body stays open").push(op);
     }
 
-    fn define(&mut self, ty: Type) -> Value {
-        self.kernel.values.push(ty);
-        Value(self.kernel.values.len() as u32 - 1)
-    }
-
     fn emit(&mut self, kind: OpKind, ty: Type) -> Value {
-        let result = self.define(ty);
+        let result = self.kernel.define(ty);
         self.push(Op { kind, results: vec![result], location: self.location });
         result
     }

@@ -215,8 +215,7 @@ impl Tracer {
     fn define(&mut self, ty: Type) -> Value {
         let (frame, era) = (self.frame().id, self.frame().era);
         self.origins.push(Origin { frame, era, location: self.location, recipe: None });
-        self.kernel.values.push(ty);
-        Value(self.kernel.values.len() as u32 - 1)
+        self.kernel.define(ty)
     }
 
     /// Appends an operation whose results are defined already.

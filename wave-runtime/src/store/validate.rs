@@ -24,7 +24,7 @@ pub(super) fn variant(signature: &Signature, variant: &Variant) -> bool {
     let mapped_rank = |tensor: &Mapped| match tensor {
         Mapped::Argument(param) => rank(signature, param),
         Mapped::Temporary(Temporary { buffer, axes, .. }) => {
-            let is_fixed = |expr: &Expr| evaluates(expr) && !has_scalars(expr);
+            let is_fixed = |expr: &Expr| evaluates(expr) && !expr.contains(|leaf| matches!(leaf, Expr::Scalar(_)));
             let is_sound = axes.iter().all(|(length, stride)| is_fixed(length) && is_fixed(stride));
             (is_sound && (*buffer as usize) < workspace.len()).then_some(axes.len())
         }
@@ -48,12 +48,6 @@ pub(super) fn variant(signature: &Signature, variant: &Variant) -> bool {
         && (0..).zip(&facts.params).all(|(i, facts)| facts.unit_axis.is_none_or(|axis| has_axis(&Param(i), axis)))
         && workspace.iter().all(evaluates)
         && dispatches.iter().all(dispatch)
-}
-
-fn has_scalars(expr: &Expr) -> bool {
-    let mut found = false;
-    expr.walk(&mut |leaf| found |= matches!(leaf, Expr::Scalar(_)));
-    found
 }
 
 fn has_dim(signature: &Signature, dim: &Dim) -> bool {

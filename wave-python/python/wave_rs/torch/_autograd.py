@@ -12,7 +12,6 @@ from .._native import Error
 from ._launch import Pass
 
 _GRADIENT = "grad_"
-_SAVED = "saved#"
 
 
 def differentiated(name: str, forward: Pass, backward: Callable[[], Pass], arguments: dict[str, Any]) -> list[Tensor]:
@@ -31,8 +30,8 @@ class _Differentiated(torch.autograd.Function):  # type: ignore[misc]
         ctx.scalars = {name: value for name, value in known.items() if name not in ctx.shapes}
         with _AutoDispatchBelowAutograd():
             results = forward(known, forward.output_shapes(known))
-        ctx.lengths = _lengths(forward, known | results)
-        ctx.outputs = [name for name in results if not name.startswith(_SAVED)]
+        ctx.lengths = forward.lengths(list(forward.dims), known | results)
+        ctx.outputs = forward.results
         kept = {name: value for name, value in (known | results).items() if name in taken}
         ctx.kept = list(kept)
         ctx.save_for_backward(*kept.values())
@@ -58,15 +57,6 @@ class _Differentiated(torch.autograd.Function):  # type: ignore[misc]
             found[_GRADIENT + name].sum_to_size(ctx.shapes[name]) if name in wanted else None for name in ctx.names
         ]
         return (None, None, None, None, *results)
-
-
-def _lengths(forward: Pass, tensors: dict[str, Any]) -> dict[str, int]:
-    """Each dim's length in the first tensor that has it. A later one may be broadcast along it."""
-    lengths: dict[str, int] = {}
-    for name, dims in reversed(forward.dims.items()):
-        if tensors[name].dim() == len(dims):
-            lengths.update(zip(dims, tensors[name].shape, strict=True))
-    return lengths
 
 
 def _in_rows(gradient: Tensor) -> Tensor:

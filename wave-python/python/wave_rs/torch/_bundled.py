@@ -24,7 +24,7 @@ def differentiable(bundle: Bundle, name: str) -> Callable[..., Any]:
     forward = bundled_pass(f"{own}_forward", bundle.kernel(f"{name}_forward"), clears=True)
     backward = bundled_pass(f"{own}_backward", bundle.kernel(f"{name}_backward"), clears=False)
     given = [it for it in forward.kernel._parameters() if not it[3]]
-    names, outputs = [it[0] for it in given], [it for it in forward.outputs if not it.startswith("saved#")]
+    names, outputs = [it[0] for it in given], forward.results
 
     def run(*values: Any) -> Any:
         arguments = dict(zip(names, values, strict=True))

@@ -44,6 +44,8 @@ class Pass:
         self.dims = {name: dims for name, _, dims, _ in parameters if dims is not None}
         self.inputs = [name for name, _, dims, is_output in parameters if dims is not None and not is_output]
         self.outputs = {name: _DTYPES[dtype.lower()] for name, dtype, _, is_output in parameters if is_output}
+        # The outputs that the caller gets. The others are saved for the backward pass.
+        self.results = [name for name in self.outputs if not name.startswith("saved#")]
         self.scalars = [name for name, _, dims, _ in parameters if dims is None and takes_scalars]
 
     def __call__(self, arguments: Mapping[str, Any], shapes: Sequence[Sequence[int]]) -> dict[str, Tensor]:
@@ -52,12 +54,17 @@ class Pass:
         outputs = _launch(self.key, tensors, scalars, [length for shape in shapes for length in shape])
         return dict(zip(self.outputs, outputs, strict=True))
 
+    def lengths(self, names: Sequence[str], tensors: Mapping[str, Any]) -> dict[str, int]:
+        """Each dim's length in the first of these tensors that has it. A later one may be broadcast along it."""
+        lengths: dict[str, int] = {}
+        for name in reversed(names):
+            if tensors[name].dim() == len(self.dims[name]):
+                lengths.update(zip(self.dims[name], tensors[name].shape, strict=True))
+        return lengths
+
     def output_shapes(self, arguments: Mapping[str, Any]) -> list[list[int]]:
         """A length that an input has stays symbolic. One that only an equation gives fixes the inputs' shapes."""
-        lengths: dict[str, int] = {}
-        for name in reversed(self.inputs):
-            if arguments[name].dim() == len(self.dims[name]):
-                lengths.update(zip(self.dims[name], arguments[name].shape, strict=True))
+        lengths = self.lengths(self.inputs, arguments)
         if all(dim in lengths for name in self.outputs for dim in self.dims[name]):
             return [[lengths[dim] for dim in self.dims[name]] for name in self.outputs]
         shapes = {name: [int(length) for length in arguments[name].shape] for name in self.inputs}
