@@ -8,6 +8,7 @@ dims!(B, M, N, K, L);
 
 pub fn all() -> Vec<Case> {
     let mut all = cases![counted_loops, branches_and_scratch, lengths_from_memory, a_long_explicit_grid, a_split_loop];
+    all.extend(cases![tiles_far_from_the_first_are_skipped].into_iter().map(Case::compiled_only));
     for (name, form) in
         [("two_loops", Form::InARow), ("loop_under_if", Form::UnderIf), ("loop_in_a_loop", Form::Repeated)]
     {
@@ -179,4 +180,20 @@ fn staged_loops(device: &Device, form: Form, stages: u32) -> Outcome {
         expect(&format!("{times} times"), &c, expected)?;
     }
     Ok(())
+}
+
+/// The mask is true all over the loop's first tile. The sum ignores it, so the NaN shows any hidden tile that is visited.
+fn tiles_far_from_the_first_are_skipped(device: &Device) -> Outcome {
+    #[wave]
+    fn near(x: &Memory<(M, N), f32>, out: &mut Memory<(M,), f32>) {
+        let mut total = Register::<(M,), f32>::zeros();
+        for _ in reduction(N).visible(index(N).broadcast((M, N)).lt(index(M).broadcast((M, N)) + 49)) {
+            total += sum(read(x), N);
+        }
+        write(total, out);
+    }
+    let x: Vec<_> = cells(16, 200).map(|(_, n)| if n < 64 { 1.0 } else { f64::NAN }).collect();
+    let (x, mut out) = (tensor(device, &[16, 200], &x)?, poisoned(device, &[16])?);
+    near().with(constraints("workgroup.M=16 tiling.N=16")?).launch(device, (&x, &mut out))?;
+    expect("out", &out, [64.0; 16])
 }

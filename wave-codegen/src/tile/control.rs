@@ -106,17 +106,24 @@ impl<'a> Tiler<'a, '_> {
         if self.closed(&self.kernel.ty(mask).dims) != [dim] || self.extent(dim) == 1 {
             return Ok(numbers);
         }
-        let first_tile = self.scoped(|tiler| {
-            tiler.windows[dim.index()].start = Some(tiler.b.int(0));
+        // The mask is worked out in a loop that nothing uses. In any one tile, a conjunct might fold to a constant.
+        let mut conditions = Vec::new();
+        self.tiles(dim, numbers, &[], |tiler, number, _| {
             tiler.windows[dim.index()].full = false;
-            tiler.get(mask)
+            let mask = tiler.get(mask)?;
+            for conjunct in tiler.b.conjuncts(mask) {
+                let Some((Kind::Below(coefficients), &[limit])) = tiler.b.definition(conjunct) else { continue };
+                let least = tiler.b.span(coefficients).0;
+                let mut room = tiler.b.linear(limit).plus(&Linear::constant(least), -1);
+                let Some(slope) = room.terms.remove(&number) else { continue };
+                if room.terms.keys().all(|term| tiler.b.is_outside(*term, number)) {
+                    conditions.push((-slope, room));
+                }
+            }
+            Ok(vec![])
         })?;
-        for conjunct in self.b.conjuncts(first_tile) {
-            let Some((Kind::Below(coefficients), &[limit])) = self.b.definition(conjunct) else { continue };
-            let Some(&(_, coefficient)) = coefficients.iter().find(|(other, _)| *other == dim) else { continue };
-            let least = self.b.span(coefficients).0;
-            let room = self.b.linear(limit).plus(&Linear::constant(least), -1);
-            numbers = self.b.steps_where(numbers, i64::from(coefficient) * i64::from(self.extent(dim)), &room);
+        for (slope, room) in conditions {
+            numbers = self.b.steps_where(numbers, slope, &room);
         }
         Ok(numbers)
     }
