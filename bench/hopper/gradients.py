@@ -139,7 +139,8 @@ class Problem:
     def library(self, constraints: Settings) -> Tensor:
         case = self.case
         name = "alibi_attention" if case.variant == "alibi" else "attention"
-        settings = {"dtype": dtype_name(case.dtype)} | ({"causal": "top_left"} if case.shape[5] else {})
+        settings = {"dtype": dtype_name(case.dtype), "watchdog": "false"}
+        settings |= {"causal": "top_left"} if case.shape[5] else {}
         settings |= {"window": str(case.window)} if case.window else {}
         settings |= {"softcap": str(SOFTCAP)} if case.variant == "softcap" else {}
         passes = [settings | {"forward": "q,k,v"}, settings | {"backward": "q,k,v"} | constraints]
@@ -156,11 +157,14 @@ class Problem:
                 *self.learned.values(), is_causal=causal, enable_gqa=heads != key_heads
             )
 
-    def flex(self) -> Tensor:
+    def flex(self, options: dict[str, int]) -> Tensor:
         torch.compiler.reset()
         length, (q, k, v, *_) = self.case.shape[3], self.learned.values()
-        blocks = create_block_mask(self.case.sees, None, None, length, length, device=q.device)
-        return torch.compile(flex_attention, dynamic=False)(q, k, v, self.change(self.learned | self.fixed), blocks)
+        blocks = create_block_mask(
+            lambda b, h, query, key: self.case.sees(b, h, query, key), None, None, length, length, device=q.device
+        )
+        compiled = torch.compile(flex_attention, dynamic=False)
+        return compiled(q, k, v, self.change(self.learned | self.fixed), blocks, kernel_options=options)
 
 
 def cases(arguments: argparse.Namespace) -> Iterator[Case]:
@@ -188,8 +192,12 @@ def contenders(problem: Problem, arguments: argparse.Namespace) -> Iterator[tupl
     if variant in ("plain", "tutorial_attention"):
         yield Measure("cudnn", ""), partial(problem.sdpa, SDPBackend.CUDNN_ATTENTION)
         yield Measure("fa2", ""), partial(problem.sdpa, SDPBackend.FLASH_ATTENTION)
+    elif variant == "relative_attention":
+        # With its default stages, FlexAttention's backward kernel for a learned table overflows shared memory.
+        for stages in (1, 2):
+            yield Measure("flex", f"stages={stages}"), partial(problem.flex, {"bwd_num_stages": stages})
     else:
-        yield Measure("flex", ""), problem.flex
+        yield Measure("flex", ""), partial(problem.flex, {})
 
 
 def check(problem: Problem, expected: list[Tensor], measure: Measure, backward: Backward) -> None:

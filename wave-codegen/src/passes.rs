@@ -43,6 +43,7 @@ const PASSES: &[(&str, Pass)] = &[
     ("exchanges", |program, _| layout::lower_exchanges(program)),
     ("swizzles", |program, _| layout::choose_swizzles(program)),
     ("copies", |program, _| schedule::copy_asynchronously(program)),
+    ("handovers", |program, _| schedule::hand_over(program)),
     ("rotate", schedule::rotate_chains),
     ("prefetch", schedule::prefetch),
     ("early", |program, _| schedule::load_early(program)),

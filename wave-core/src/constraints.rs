@@ -98,7 +98,7 @@ settings! {
     /// Whether workgroups with longer loops start first.
     longest_first: bool,
     /// Whether every launch must give the same bits. A kernel that cannot is then an error. With `false`, a backward
-    /// kernel saves products by using atomic adds where it can.
+    /// kernel saves products by using atomic adds wherever it can, and not only where that is likely to be faster.
     deterministic: bool,
     /// Whether the code traps when a wait lasts for seconds, in place of hanging.
     watchdog: bool,

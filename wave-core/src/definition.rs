@@ -37,10 +37,10 @@ impl Definition {
         self.traced.clone()
     }
 
-    /// The IR to compile under `settings`, for the `lengths` that are known. Only a backward kernel's depends on those.
-    pub fn arranged(&self, settings: &Settings, lengths: &[Option<u32>]) -> Result<Arc<Kernel>> {
+    /// The IR to compile under `settings`, for `target` and the `lengths` that are known. Only a backward kernel's depends on those.
+    pub fn arranged(&self, settings: &Settings, target: Target, lengths: &[Option<u32>]) -> Result<Arc<Kernel>> {
         if let Some(backward) = &self.backward {
-            return backward.arranged(settings, lengths).map(Arc::new);
+            return backward.fastest(settings, target, lengths).map(Arc::new);
         }
         let kernel = self.trace()?;
         match kernel.unordered_atomic().filter(|_| settings.deterministic == Some(true)) {

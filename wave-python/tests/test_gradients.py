@@ -266,3 +266,9 @@ def test_a_bundled_gradient_is_an_operator(device, tmp_path):
         norm(x, weight.requires_grad_(), 0.5).sum().backward()
     with pytest.raises(TypeError, match="takes x, weight, epsilon"):
         norm(x, weight)
+    torch.use_deterministic_algorithms(True)
+    try:
+        with pytest.raises(wave_rs.Error, match="no `norm_backward_deterministic`"):
+            norm(x, weight, 0.5)
+    finally:
+        torch.use_deterministic_algorithms(False)

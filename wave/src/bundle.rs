@@ -51,11 +51,15 @@ impl Bundle {
         self.0.merge(Contents { kernels: [(name.into(), bundled)].into() })
     }
 
-    /// [Adds](Self::add) the two kernels of `gradient`, as `NAME_forward` and `NAME_backward`.
+    /// [Adds](Self::add) the two kernels of `gradient`, as `NAME_forward` and `NAME_backward`. If the second can
+    /// meet the constraint `deterministic`, that form of it is added too, as `NAME_backward_deterministic`.
     pub fn add_gradient(&mut self, name: &str, gradient: impl AsRef<AnyGradient>, targets: &[Target]) -> Result<()> {
         let mut both = Self::new();
         both.add(&format!("{name}_forward"), gradient.as_ref().forward_kernel(), targets)?;
         both.add(&format!("{name}_backward"), gradient.as_ref().backward_kernel(), targets)?;
+        let in_order = gradient.as_ref().backward_kernel().with(Constraints::new().deterministic(true));
+        // It is absent where the gradient needs atomics, and whoever asks for it is told so.
+        _ = both.add(&format!("{name}_backward_deterministic"), in_order, targets);
         self.merge(both)
     }
 

@@ -83,7 +83,13 @@ fn mapped_temporary() -> Outcome {
 
 /// Both passes at the benchmarks' lengths, for which the cost model may choose other tiles than for any lengths.
 fn attention(target: Target) -> Outcome<Vec<AnyKernel>> {
-    let forms = ["", "causal=top_left", "backward=q,k,v", "causal=top_left backward=q,k,v"];
+    let forms = [
+        "",
+        "causal=top_left",
+        "backward=q,k,v",
+        "causal=top_left backward=q,k,v",
+        "backward=q,k,v deterministic=true",
+    ];
     let line = |form| format!("attention B=4 H=16 HKV=16 M=4096 N=4096 D=128 DV=128 {form}");
     forms.into_iter().map(|form| Ok(Check::new(line(form)).recipe(target)?.ahead_of_time()?)).collect()
 }

@@ -24,6 +24,13 @@ fn tied(count: usize, class: &str) -> [Vec<String>; 2] {
     [vec![format!("={class}"); count], (0..count).map(|i| i.to_string()).collect()]
 }
 
+/// PTX that sets `name` to the descriptor of `tile` from `point` on, given that of its start: the low half in the operand `low`,
+/// and `high`. It goes right before its `wgmma`. LLVM would work out all of a step's at once, and ptxas would then find too
+/// few uniform registers for them.
+fn descriptor_at(name: &str, low: usize, high: u32, tile: &SharedTile, point: &Point) -> String {
+    format!("add.u32 low, ${low}, {}; mov.b64 {name}, {{low, {high}}}; ", tile.layout.offset(point) >> 4)
+}
+
 impl<'c, 'p> Emitter<'c, 'p> {
     /// Comes before any access to a tensor, so that the dispatch can start while the one before it ends. Letting the next
     /// one start sooner still, by `launch_dependents`, is no faster on an H100.
@@ -55,12 +62,6 @@ impl<'c, 'p> Emitter<'c, 'p> {
         let start = self.code.add(base, offset);
         let (row_bytes, between_panels) = (tile.layout.row_bytes(), tile.layout.panel_bytes() >> 4 & 0x3fff);
         (self.code.plus(start, between_panels << 16), (8 * row_bytes) >> 4 | (8 - row_bytes.ilog2()) << 30)
-    }
-
-    fn descriptor_at(&mut self, (low, high): (V<'c>, u32), tile: &SharedTile<'c, 'p>, point: &Point) -> V<'c> {
-        let halves = [self.code.plus(low, tile.layout.offset(point) >> 4), self.code.int(high)];
-        let joined = self.code.join(&halves, "i32");
-        self.code.bitcast(joined, "i64")
     }
 
     pub(super) fn group_product(&mut self, op: &Op, plan: &ProductPlan) {
@@ -95,7 +96,7 @@ impl<'c, 'p> Emitter<'c, 'p> {
             fragments.push(self.pin(&words, "i32"));
         }
         let left = left.map(|tile| (self.descriptor(&tile, &plan.left), tile));
-        let right_descriptor = self.descriptor(&right, &plan.right);
+        let (right_low, right_high) = self.descriptor(&right, &plan.right);
 
         self.code.effect("nvvm.wgmma.fence.aligned", &[], &[]);
         let (ty, count, mut fragments) = (ptx_type(instruction.input), width as usize / 2, fragments.into_iter());
@@ -112,11 +113,13 @@ impl<'c, 'p> Emitter<'c, 'p> {
                 constraints.extend(ties.into_iter().filter(|_| accumulates));
 
                 let first = constraints.len();
+                let mut descriptors = String::new();
                 let (a, transposes) = match &left {
-                    Some((descriptor, tile)) => {
-                        operands.push(self.descriptor_at(*descriptor, tile, &at));
-                        constraints.push("l".into());
-                        (format!("${first}"), format!(", {}, {}", transposed(tile), transposed(&right)))
+                    Some(((low, high), tile)) => {
+                        descriptors += &descriptor_at("a", first, *high, tile, &at);
+                        operands.push(*low);
+                        constraints.push("r".into());
+                        ("a".into(), format!(", {}, {}", transposed(tile), transposed(&right)))
                     }
                     None => {
                         operands.extend(fragments.next().expect("each step has its fragment"));
@@ -124,16 +127,17 @@ impl<'c, 'p> Emitter<'c, 'p> {
                         (operand_list(first, 4), format!(", {}", transposed(&right)))
                     }
                 };
-                operands.push(self.descriptor_at(right_descriptor, &right, &at));
+                descriptors += &descriptor_at("b", constraints.len(), right_high, &right, &at);
+                operands.push(right_low);
+                constraints.push("r".into());
                 let text = format!(
-                    "{{ .reg .pred p; setp.ne.b32 p, {}, 0; wgmma.mma_async.sync.aligned.m64n{width}k{}.{sums_in}.{ty}.{ty} {}, {a}, ${}, p{scales}{}; }}",
+                    "{{ .reg .pred p; .reg .b32 low; .reg .b64 a, b; {descriptors}setp.ne.b32 p, {}, 0; \
+                     wgmma.mma_async.sync.aligned.m64n{width}k{}.{sums_in}.{ty}.{ty} {}, {a}, b, p{scales}{}; }}",
                     u8::from(accumulates),
                     instruction.shape[2],
                     operand_list(0, count),
-                    constraints.len(),
                     if instruction.input.bytes() == 2 { &transposes } else { "" },
                 );
-                constraints.push("l".into());
                 let results = self.code.asm(&text, &constraints.join(","), &operands, count, sum_type);
                 places.into_iter().zip(results).for_each(|(place, result)| sums[place] = result);
             }

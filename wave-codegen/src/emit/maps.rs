@@ -2,7 +2,7 @@
 
 use super::Emitter;
 use super::code::{Compare, V, element};
-use super::words::Element;
+use super::words::{Element, is_word};
 use crate::program::{Dim, Kind, Op, Program, Value};
 use rustc_hash::FxHashSet;
 use wave_core::DType;
@@ -29,6 +29,7 @@ impl<'c> Emitter<'c, '_> {
         let quotients = (function == MapOp::Div && input == DType::F32).then(|| self.divide_in_batches(&columns));
         let tile = match function {
             _ if let Some(Some(quotients)) = quotients => quotients,
+            MapOp::Select if let Some(chosen) = self.select_words(&columns, output) => chosen,
             MapOp::Cast if input.is_fp8() && output == DType::F16 => self.decode_fp8(&columns[0], input),
             MapOp::Cast if narrow_float(output) || input.is_fp8() => {
                 let quick = self.in_pairs(op, &points).or_else(|| self.round_to_bf16(op, &points));
@@ -62,6 +63,25 @@ impl<'c> Emitter<'c, '_> {
             }
         };
         self.tiles.insert(op.result(), tile);
+    }
+
+    /// A selection among 16-bit elements that takes a word at a time, if the halves of each word share their mask.
+    fn select_words(&mut self, columns: &[Vec<Element<'c>>], dtype: DType) -> Option<Vec<Element<'c>>> {
+        let [masks, yes, no] = columns else { return None };
+        let is_pair = |masks: &[Element<'c>]| masks.len() == 2 && masks[0].is_same(masks[1]);
+        let varies = |mask: &Element<'c>| mask.whole().is_some_and(|mask| self.code.integer(mask).is_none());
+        if dtype.bytes() != 2
+            || !(masks.chunks(2).all(is_pair) && masks.iter().all(varies) && yes.chunks(2).all(is_word))
+        {
+            return None;
+        }
+        let [yes, no] = [yes, no].map(|items| self.code.words(items, dtype));
+        let words = masks.iter().step_by(2).zip(yes.into_iter().zip(no)).flat_map(|(mask, (yes, no))| {
+            let mask = self.code.scalar(*mask, DType::Bool);
+            let word = self.code.select(mask, yes, no);
+            [0, 1].map(|part| Element::part(word, part))
+        });
+        Some(words.collect())
     }
 
     pub(super) fn note_quiet(&mut self, op: &Op) {

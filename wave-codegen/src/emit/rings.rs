@@ -13,6 +13,9 @@ use wave_core::ir::WriteMode;
 /// How long the watchdog lets a wait last, in nanoseconds.
 pub(super) const PATIENCE: u64 = 4_000_000_000;
 
+/// It takes the barrier and the lane.
+const FIRST_LANE_ARRIVES: &str = "{ .reg .pred p; setp.eq.u32 p, $1, 0; @p mbarrier.arrive.shared::cta.b64 _, [$0]; }";
+
 /// Who is going round a ring.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Side {
@@ -123,8 +126,8 @@ impl<'c, 'p> Emitter<'c, 'p> {
                 }
             });
             for (i, ring) in (0..).map(RingId).zip(&program.rings) {
-                let writers =
-                    if ring.copier == Copier::Tma { 1 } else { program.producer_waves() * program.target.wave_size };
+                let by_every_lane = matches!(ring.copier, Copier::CpAsync | Copier::Registers);
+                let writers = program.filling_waves(i) * if by_every_lane { program.target.wave_size } else { 1 };
                 let readers = program.waves * if ring.multicast { program.grid.cluster } else { 1 };
                 for (slot, free) in (0..ring.slots).flat_map(|slot| [(slot, false), (slot, true)]) {
                     let slot = e.code.int(slot);
@@ -281,11 +284,17 @@ impl<'c, 'p> Emitter<'c, 'p> {
         self.define_slots(op, ring, slot);
     }
 
-    /// Every thread of the producer arrives: at once after its stores, or when its copies have landed.
+    /// Every thread of the producer arrives: at once after its stores, or when its copies have landed. Of a computing wave,
+    /// one lane does.
     pub(super) fn ring_publish(&mut self, ring: RingId) {
         let slot = self.advance(ring, Side::Publish).0;
         let full = self.ring_barrier(ring, slot, false);
         let text = match self.program.rings[ring].copier {
+            Copier::Handover => {
+                self.fence_proxy();
+                self.meet_wave();
+                return drop(self.code.asm(FIRST_LANE_ARRIVES, "r,r", &[full, self.lane], 0, ""));
+            }
             Copier::CpAsync => "cp.async.mbarrier.arrive.noinc.shared::cta.b64 [$0];",
             _ => "fence.proxy.async.shared::cta; mbarrier.arrive.shared::cta.b64 _, [$0];",
         };
@@ -298,7 +307,7 @@ impl<'c, 'p> Emitter<'c, 'p> {
         self.await_barrier(full, parity);
         if self.program.rings[ring].copier == Copier::CpAsync {
             // `wgmma` reads through another proxy than the copies wrote through, and their threads have gone on.
-            self.code.asm("fence.proxy.async.shared::cta;", "", &[], 0, "");
+            self.fence_proxy();
         }
         self.define_slots(op, ring, slot);
     }
@@ -310,19 +319,14 @@ impl<'c, 'p> Emitter<'c, 'p> {
         }
     }
 
+    /// Orders this thread's accesses to shared memory with those of TMA and `wgmma`.
+    fn fence_proxy(&mut self) {
+        self.code.asm("fence.proxy.async.shared::cta;", "", &[], 0, "");
+    }
+
     fn meet_wave(&mut self) {
         let everyone = self.code.int(-1);
         self.code.effect("nvvm.bar.warp.sync", &[everyone], &[]);
-    }
-
-    fn is_read_by_threads(&self, ring: RingId) -> bool {
-        let program = self.program;
-        let is_in_ring =
-            |slot: &Value| program.buffer(*slot).is_some_and(|buffer| program.ring_of(buffer) == Some(ring));
-        program.body.any(|op| {
-            let reads = matches!(op.kind, Kind::LoadShared | Kind::Gather(_) | Kind::Product(_));
-            reads && !op.is_asynchronous_product() && op.operands.iter().any(is_in_ring)
-        })
     }
 
     /// One lane of each wave tells each workgroup that writes into the slot.
@@ -330,8 +334,8 @@ impl<'c, 'p> Emitter<'c, 'p> {
         let slot = self.advance(ring, Side::Release).0;
         let free = self.ring_barrier(ring, slot, true);
         // The barrier alone does not keep TMA's next write, which goes through another proxy, behind plain reads.
-        if self.program.rings[ring].copier == Copier::Tma && self.is_read_by_threads(ring) {
-            self.code.asm("fence.proxy.async.shared::cta;", "", &[], 0, "");
+        if self.program.rings[ring].copier == Copier::Tma && self.program.is_read_by_threads(ring) {
+            self.fence_proxy();
         }
         self.meet_wave();
         let text = match self.program.rings[ring].multicast {
@@ -340,7 +344,7 @@ impl<'c, 'p> Emitter<'c, 'p> {
                  @p mbarrier.arrive.shared::cluster.b64 _, [remote]; }}",
                 self.program.grid.cluster
             ),
-            false => "{ .reg .pred p; setp.eq.u32 p, $1, 0; @p mbarrier.arrive.shared::cta.b64 _, [$0]; }".into(),
+            false => FIRST_LANE_ARRIVES.into(),
         };
         self.code.asm(&text, "r,r", &[free, self.lane], 0, "");
     }
@@ -358,7 +362,9 @@ impl<'c, 'p> Emitter<'c, 'p> {
         // With a slot for every piece they all go at once. Otherwise each waits only for the slot that it takes.
         let batch = if held as usize == origins.len() { origins.len() } else { 1 };
         for (round, origins) in origins.chunks(batch).enumerate() {
-            self.code.asm(&format!("cp.async.bulk.wait_group.read {};", held as usize / batch - 1), "", &[], 0, "");
+            // Another store may have taken the same slots, in other batches.
+            let pending = if round == 0 && self.program.has_alias(buffer) { 0 } else { held as usize / batch - 1 };
+            self.code.asm(&format!("cp.async.bulk.wait_group.read {pending};"), "", &[], 0, "");
             self.meet_wave();
             let mut offsets = Vec::new();
             for (i, origin) in origins.iter().enumerate() {
@@ -366,7 +372,7 @@ impl<'c, 'p> Emitter<'c, 'p> {
                 offsets.push(self.slot(buffer, slot));
                 self.write(&SharedTile { offset: offsets[i], layout: piece }, &in_wave, value, origin);
             }
-            self.code.asm("fence.proxy.async.shared::cta;", "", &[], 0, "");
+            self.fence_proxy();
             self.meet_wave();
             self.on_one_lane(every_wave, |e| {
                 for (origin, offset) in origins.iter().zip(offsets) {

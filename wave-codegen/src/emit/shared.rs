@@ -79,6 +79,21 @@ impl Transfer {
         Self::new(Layout { lanes, ..layout.clone() }, bits, Form::Matrices { transposed })
     }
 
+    /// If lanes store pairs of words as a product leaves them, the step to the pair that lies half a row of the panel on.
+    /// Four lanes then cover two 16-byte pieces, and the swizzle gives the next row the same two, and so the same banks.
+    fn far_partner(&self, shared: &SharedLayout) -> Option<(Dim, u32)> {
+        let &[(minor, _), (row, _)] = &shared.dims[..] else { return None };
+        let lanes = [(minor, 2), (minor, 4), (row, 1), (row, 2), (row, 4)].map(|bit| Digit::bit(Some(bit)));
+        let far = (minor, shared.width / 2);
+        let is_held = self.addresses.registers(&shared.dims).bits().contains(&far);
+        (shared.element_bytes == 4
+            && shared.row_bytes() == 128
+            && self.addresses.lanes == lanes
+            && self.bits == [(minor, 1)]
+            && is_held)
+            .then_some(far)
+    }
+
     /// The first element of the instruction that moves `point`.
     fn start(&self, point: &Point) -> Point {
         let cleared = |(dim, index): (Dim, u32)| {
@@ -284,6 +299,9 @@ impl<'c, 'p> Emitter<'c, 'p> {
         let matrices =
             self.program.target.tma && dtype != DType::Bool && layout.lanes.iter().all(|digit| digit.dim.is_some());
         let transfer = Transfer::choose(layout, tile.layout, matrices.then_some(&together));
+        if let Some(far) = transfer.far_partner(tile.layout).filter(|_| self.program.target.tma) {
+            return self.write_crosswise(tile, &transfer, far, value, origin);
+        }
         for start in
             layout.registers(&tile.layout.dims).points().into_iter().filter(|point| transfer.start(point) == *point)
         {
@@ -296,6 +314,32 @@ impl<'c, 'p> Emitter<'c, 'p> {
                 let (packed, alignment) =
                     (self.code.pack_for_memory(&items, dtype), format!("{} : i64", items.len() as u32 * dtype.bytes()));
                 self.code.effect("llvm.store", &[packed, pointer], &[("alignment", &alignment)]);
+            }
+        }
+    }
+
+    /// As [`Emitter::write`], but the lanes of odd rows take each two stores that lie `far` apart in the other order.
+    fn write_crosswise(
+        &mut self,
+        tile: &SharedTile<'c, 'p>,
+        transfer: &Transfer,
+        far: (Dim, u32),
+        value: Value,
+        origin: &Point,
+    ) {
+        let (dtype, lane) = (self.program.dtype(value), self.late_lane.unwrap_or(self.lane));
+        let row = self.code.digit(lane, 4, 2);
+        let is_odd = self.code.equals(row, 1);
+        let mut starts = transfer.addresses.registers(&tile.layout.dims).points();
+        starts.retain(|point| transfer.start(point) == *point && point.get(far.0) & far.1 == 0);
+        for start in starts {
+            let pair = [start.clone(), start.plus([far])].map(|start| {
+                let items = self.elements_at(value, &transfer.points(&origin.plus(start.steps())));
+                (self.code.pack_for_memory(&items, dtype), self.shared_pointer(tile, &transfer.addresses, &start))
+            });
+            for [even, odd] in [pair, [pair[1], pair[0]]] {
+                let operands = [self.code.select(is_odd, odd.0, even.0), self.code.select(is_odd, odd.1, even.1)];
+                self.code.effect("llvm.store", &operands, &[("alignment", "8 : i64")]);
             }
         }
     }

@@ -23,6 +23,20 @@ impl<'c> Element<'c> {
     pub fn part(word: V<'c>, part: usize) -> Self {
         Self { value: word, part: Some(part) }
     }
+
+    /// Its value, unless it is part of a word.
+    pub fn whole(self) -> Option<V<'c>> {
+        self.part.is_none().then_some(self.value)
+    }
+
+    pub fn is_same(self, other: Self) -> bool {
+        (id(self.value), self.part) == (id(other.value), other.part)
+    }
+}
+
+/// Whether `items` are the parts of one word, in order.
+pub(super) fn is_word(items: &[Element]) -> bool {
+    items.iter().enumerate().all(|(i, item)| item.part == Some(i) && id(item.value) == id(items[0].value))
 }
 
 /// How many elements of `dtype` share a word.
@@ -54,7 +68,7 @@ impl<'c> Code<'c> {
     pub fn words(&mut self, items: &[Element<'c>], dtype: DType) -> Vec<V<'c>> {
         let mut words = Vec::new();
         for group in items.chunks(per_word(dtype)) {
-            if group.iter().enumerate().all(|(i, item)| item.part == Some(i) && id(item.value) == id(group[0].value)) {
+            if is_word(group) {
                 words.push(group[0].value);
                 continue;
             }

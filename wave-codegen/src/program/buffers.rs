@@ -1,6 +1,6 @@
 //! Buffers in shared memory, the rings that they form, and the producer that fills those.
 
-use super::{BufferId, Program, RingId, SharedLayout};
+use super::{BufferId, Kind, Program, RingId, SharedLayout, Value};
 use wave_core::Location;
 use wave_core::target::{GROUP_WAVES, widest_wgmma};
 
@@ -14,7 +14,7 @@ pub(crate) struct Buffer {
     /// Whether something other than the workgroup's barrier orders the accesses. It then keeps its memory for the
     /// whole dispatch.
     pub self_ordered: bool,
-    /// The buffer whose bytes this one reads under other names of its dims.
+    /// The buffer whose bytes this one has: under other names of its dims, or for the pieces of another store.
     pub alias_of: Option<BufferId>,
     /// Set by the allocator.
     pub offset: u32,
@@ -36,9 +36,11 @@ pub(crate) struct Ring {
     pub offset: u32,
 }
 
-/// How the producer fills a ring.
+/// Who fills a ring, and how.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Copier {
+    /// The computing waves do, with a tile of their own. All the others are the producer's.
+    Handover,
     Tma,
     CpAsync,
     Registers,
@@ -78,10 +80,33 @@ impl Program {
         self.rings[ring].buffers.iter().copied().filter(|buffer| self.buffers[*buffer].alias_of.is_none())
     }
 
+    /// The waves that signal a full slot of `ring`.
+    pub fn filling_waves(&self, ring: RingId) -> u32 {
+        match self.rings[ring].copier {
+            Copier::Handover => self.waves,
+            Copier::Tma => 1,
+            Copier::CpAsync | Copier::Registers => self.producer_waves(),
+        }
+    }
+
+    /// Whether anything but `wgmma` reads the slots of `ring`.
+    pub fn is_read_by_threads(&self, ring: RingId) -> bool {
+        let is_in_ring = |slot: &Value| self.buffer(*slot).is_some_and(|buffer| self.ring_of(buffer) == Some(ring));
+        self.body.any(|op| {
+            let reads = matches!(op.kind, Kind::LoadShared | Kind::Gather(_) | Kind::Product(_));
+            reads && !op.is_asynchronous_product() && op.operands.iter().any(is_in_ring)
+        })
+    }
+
+    /// Whether another buffer has the same bytes as `buffer`.
+    pub fn has_alias(&self, buffer: BufferId) -> bool {
+        self.buffers.iter().any(|other| other.alias_of == Some(self.owner(buffer)))
+    }
+
     /// The waves that run the producer's part. One thread can do all that TMA needs.
     pub fn producer_waves(&self) -> u32 {
         match self.rings.iter().map(|ring| ring.copier).max() {
-            None => 0,
+            None | Some(Copier::Handover) => 0,
             Some(Copier::Tma) => 1,
             Some(Copier::CpAsync | Copier::Registers) => GROUP_WAVES,
         }
@@ -92,7 +117,7 @@ impl Program {
     pub fn producer_registers(&self) -> Option<u32> {
         let copier = self.rings.iter().map(|ring| ring.copier).max().filter(|_| matches!(self.waves, 8 | 12 | 16))?;
         Some(match copier {
-            Copier::Tma => self.target.least_registers(),
+            Copier::Handover | Copier::Tma => self.target.least_registers(),
             // Those of more warpgroups have none to spare.
             Copier::CpAsync if self.waves > 2 * GROUP_WAVES => 56,
             Copier::CpAsync | Copier::Registers => 88,

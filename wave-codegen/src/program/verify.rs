@@ -6,7 +6,7 @@
 //!   elements of it that its part of the result needs.
 //! - A product's inputs have its instruction's type. Those in registers, and its sums, are laid out as its plan says,
 //!   and the right input of a `wgmma` is in shared memory.
-//! - Only the producer fills a ring, with the ring's own copier, and only the computing waves wait for it and release
+//! - Only a ring's own copier fills it, and only the computing waves wait for it and release
 //!   it. A wait gives a slot of each of the ring's buffers, which all have as many slots as the ring.
 //! - The producer has no product, no barrier and no store to a tensor.
 //!
@@ -123,7 +123,9 @@ impl<'p> Verifier<'p> {
         let (program, ring) = (self.program, &self.program.rings[id]);
         let by_the_right_side = match op.kind {
             Kind::RingFill(..) => self.producing && ring.copier == Copier::Tma,
-            Kind::RingAcquire(_) | Kind::RingPublish(_) => self.producing && ring.copier != Copier::Tma,
+            Kind::RingAcquire(_) | Kind::RingPublish(_) => {
+                ring.copier != Copier::Tma && self.producing == (ring.copier != Copier::Handover)
+            }
             _ => !self.producing,
         };
         let given = op.results.iter().map(|slot| program.buffer(*slot));

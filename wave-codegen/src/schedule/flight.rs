@@ -1,5 +1,6 @@
 //! Follows the products that are in flight, and so derives every wait for one and every release of a ring's slot.
 
+use super::gather::release_after_products;
 use super::graph::{Graph, Node};
 use super::plan::{Plan, Stage};
 use crate::program::{Overlap, RingId, Value};
@@ -125,7 +126,12 @@ pub(super) fn actions(graph: &Graph, plan: &Plan, part: Part) -> Vec<Action> {
     for (at, task) in order.iter().enumerate() {
         let is_late_read = plan.reads_late && graph.is_streamed(task.node);
         let user = order.get(at + 1).filter(|next| is_late_read && graph.users[task.node].contains(&next.node));
-        writer.wait(writer.flight.blockers(*user.unwrap_or(task)));
+        let mut blockers = writer.flight.blockers(*user.unwrap_or(task));
+        if plan.is_gathered && blockers > 0 && !task.lags {
+            // With all its sums at hand, the vector work holds no tile of its own.
+            blockers = blockers.max(writer.flight.up_to_last(|product| !graph.is_sink(product.task.node)));
+        }
+        writer.wait(blockers);
         writer.run(*task);
         if plan.overlap == Overlap::Serial {
             writer.wait(writer.flight.up_to_last(|_| true));
@@ -135,6 +141,9 @@ pub(super) fn actions(graph: &Graph, plan: &Plan, part: Part) -> Vec<Action> {
         }
     }
     writer.wait(writer.flight.up_to_last(|product| product.inherited || !lingers(&product.task.node)));
+    if plan.is_gathered {
+        release_after_products(graph, &mut writer.actions);
+    }
     if plan.ping_pong && part == Part::Steady {
         take_turns(graph, &mut writer.actions);
         if plan.stages.iter().all(|stage| *stage == Stage::Now) {

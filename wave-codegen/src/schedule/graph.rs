@@ -1,6 +1,6 @@
 //! The dependences among the operations of one block.
 
-use crate::program::{Block, BufferId, Kind, Loop, Op, Program, RingId, Value};
+use crate::program::{Block, BufferId, Copier, Kind, Loop, Op, Program, RingId, Value};
 use std::collections::{HashMap, HashSet};
 
 /// An operation, by its place in the block.
@@ -26,6 +26,8 @@ impl<'a> Graph<'a> {
     pub fn new(program: &'a Program, block: &'a Block, loop_: Option<Loop<'a>>) -> Self {
         let mut written = HashSet::new();
         block.walk(&mut |op| written.extend(written_buffers(program, op)));
+        // A ring's own waits order its writes and reads.
+        written.retain(|buffer| program.ring_of(*buffer).is_none());
         let reads_written = |op: &Op| buffers(program, &op.operands).any(|buffer| written.contains(&buffer));
         let is_ordered = |op: &Op| match op.kind {
             Kind::RingWait(_) | Kind::Slot(_) => false,
@@ -46,6 +48,9 @@ impl<'a> Graph<'a> {
             earlier.iter().for_each(|maker| users[*maker].push(node));
             if ordered[node] {
                 earlier.extend(last_ordered.replace(node));
+            }
+            if let Kind::RingWait(ring) = op.kind {
+                earlier.extend(block.ops[..node].iter().position(|op| op.kind == Kind::RingPublish(ring)));
             }
             needs.push(earlier);
             makers.extend(op.results.iter().map(|result| (*result, node)));
@@ -79,6 +84,22 @@ impl<'a> Graph<'a> {
     /// The ring that `node` waits for, if it is such a wait.
     pub fn ring(&self, node: Node) -> Option<RingId> {
         if let Kind::RingWait(ring) = self.op(node).kind { Some(ring) } else { None }
+    }
+
+    /// Whether `node` waits for a tile that the computing waves hand to each other.
+    pub fn awaits_handover(&self, node: Node) -> bool {
+        self.ring(node).is_some_and(|ring| self.program.rings[ring].copier == Copier::Handover)
+    }
+
+    /// Whether `node` accesses shared or global memory in a way that may need the workgroup's barrier.
+    pub fn may_need_barrier(&self, node: Node) -> bool {
+        let op = self.op(node);
+        let orders_itself = match op.kind {
+            Kind::RingAcquire(_) | Kind::RingPublish(_) | Kind::StoreBulk(..) => true,
+            Kind::StoreShared => buffers(self.program, &op.operands).all(|it| self.program.ring_of(it).is_some()),
+            _ => false,
+        };
+        self.ordered[node] && !orders_itself
     }
 
     pub fn use_count(&self, value: Value) -> usize {
@@ -118,7 +139,7 @@ impl<'a> Graph<'a> {
     /// Whether `writer` writes a buffer that `product` reads.
     pub fn overwrites(&self, writer: Node, product: Node) -> bool {
         let is_read = |buffer| buffers(self.program, &self.op(product).operands).any(|read| read == buffer);
-        written_buffers(self.program, self.op(writer)).any(is_read)
+        written_buffers(self.program, self.op(writer)).filter(|it| self.program.ring_of(*it).is_none()).any(is_read)
     }
 
     /// Whether `node` is a `wgmma` whose result only goes on to the next step, perhaps through further such products.

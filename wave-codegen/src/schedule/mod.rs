@@ -3,7 +3,9 @@
 mod early_loads;
 mod expand;
 mod flight;
+mod gather;
 mod graph;
+mod handover;
 mod plan;
 mod prefetch;
 mod priority;
@@ -17,6 +19,7 @@ mod unmask;
 
 pub(crate) use early_loads::load_early;
 pub(crate) use expand::overlap;
+pub(crate) use handover::hand_over;
 pub(crate) use prefetch::prefetch;
 pub(crate) use priority::prefer_products;
 pub(crate) use rotate::rotate_chains;

@@ -15,6 +15,7 @@
 //! A plan is only an order and a stage for each operation. `flight` derives the waits from it, so no order can be wrong.
 
 use super::flight::{Action, Flight, Part, Task, actions};
+use super::gather::{gathered, handed_over, is_long_chain};
 use super::graph::{Graph, Node};
 use super::registers;
 use crate::program::{Kind, Overlap, Value};
@@ -42,6 +43,8 @@ pub(super) struct Plan {
     pub order: Vec<Task>,
     /// Whether the warpgroups take turns at starting their products.
     pub ping_pong: bool,
+    /// Whether a step has two bursts of products, with all its vector work between them: see [`gathered`].
+    pub is_gathered: bool,
     /// Whether the registers have no room for a whole tile from shared memory. Such a tile is then read after the waits of
     /// its users, and its slot is freed after them.
     pub reads_late: bool,
@@ -69,7 +72,7 @@ pub(super) fn as_written(graph: &Graph, settings: &Settings) -> Plan {
         order.push(node);
     }
     let order = order.into_iter().map(|node| Task { node, lags: false }).collect();
-    Plan { overlap, stages: vec![Stage::Now; graph.nodes().len()], order, ping_pong: false, reads_late: false }
+    Plan::new(overlap, vec![Stage::Now; graph.nodes().len()], order)
 }
 
 /// The best plan for a loop's body. `weightless` are the tiles that take no registers.
@@ -86,21 +89,28 @@ pub(super) fn choose(graph: &Graph, settings: &Settings, weightless: &HashSet<Va
         return (plain, Some(Obstacle::Length));
     }
 
-    let ping_pong = settings.ping_pong.unwrap_or_else(|| gains_from_turns(graph)) && can_take_turns(graph);
+    let wants_turns = settings.ping_pong.unwrap_or_else(|| gains_from_turns(graph));
+    let takes_turns = |stages: &[Stage]| wants_turns && can_take_turns(graph, stages);
     let mut obstacle = None;
     let mut plans = Vec::new();
     let eager = Some(vec![Stage::Now; graph.nodes().len()]);
-    for (overlap, stages) in
-        [(Overlap::Rotated, rotated(graph)), (Overlap::InFlight, in_flight(graph)), (Overlap::Eager, eager)]
-    {
+    for (overlap, stages, gathers) in [
+        (Overlap::Rotated, handed_over(graph), true),
+        (Overlap::Rotated, rotated(graph), false),
+        (Overlap::InFlight, in_flight(graph), false),
+        (Overlap::Eager, eager, true),
+    ] {
         let Some(stages) = stages else { continue };
         if holds_only_slot(graph, &stages) {
             obstacle.get_or_insert(Obstacle::OneSlot);
             continue;
         }
-        plans.push(Plan { overlap, order: order(graph, &stages), stages, ping_pong, reads_late: false });
+        let ping_pong = takes_turns(&stages);
+        let is_gathered = gathers && (overlap == Overlap::Rotated || ping_pong && is_long_chain(graph));
+        let order = if is_gathered { gathered(graph, order(graph, &stages)) } else { order(graph, &stages) };
+        plans.push(Plan { ping_pong, is_gathered, ..Plan::new(overlap, stages, order) });
     }
-    plans.push(Plan { ping_pong, ..plain });
+    plans.push(Plan { ping_pong: takes_turns(&plain.stages), ..plain });
     let needs: Vec<_> = plans.iter().map(|plan| registers::needed(graph, plan, weightless)).collect();
     let room = needs.iter().copied().fold(u32::MAX, u32::min).max(graph.program.thread_registers());
     let best = needs.iter().position(|need| *need <= room).expect("the least of them fits");
@@ -115,13 +125,7 @@ fn in_flight(graph: &Graph) -> Option<Vec<Stage>> {
     let mut stages: Vec<_> =
         graph.nodes().map(|node| if graph.is_sink(node) { Stage::Lingers } else { Stage::Now }).collect();
     // One that its own step has to wait for anyway would only hold its slots for longer.
-    let trial = Plan {
-        overlap: Overlap::InFlight,
-        order: order(graph, &stages),
-        stages: stages.clone(),
-        ping_pong: false,
-        reads_late: false,
-    };
+    let trial = Plan::new(Overlap::InFlight, stages.clone(), order(graph, &stages));
     for action in actions(graph, &trial, Part::Steady) {
         if let Action::Wait(finished, _) = action {
             finished
@@ -182,7 +186,7 @@ fn updates(graph: &Graph, carried: Value, yielded: Value) -> Option<Vec<Node>> {
 }
 
 /// For each node, whether it needs the result of a `wgmma` of the same step that `counts`.
-fn after_product(graph: &Graph, counts: impl Fn(Node) -> bool) -> Vec<bool> {
+pub(super) fn after_product(graph: &Graph, counts: impl Fn(Node) -> bool) -> Vec<bool> {
     let mut after: Vec<bool> = Vec::new();
     for needs in &graph.needs {
         after.push(needs.iter().any(|&need| after[need] || graph.is_wgmma(need) && counts(need)));
@@ -203,9 +207,11 @@ fn gains_from_turns(graph: &Graph) -> bool {
     graph.nodes().filter(|node| graph.is_vector_work(*node)).count() > 1
 }
 
-/// The first turn is given where the roles part. A warpgroup that waits for its turn cannot come to a barrier.
-fn can_take_turns(graph: &Graph) -> bool {
-    graph.program.waves > GROUP_WAVES && !graph.program.rings.is_empty() && !graph.ordered.contains(&true)
+/// The first turn is given where the roles part. A warpgroup that waits for its turn cannot come to a barrier, nor hand
+/// over a tile of the present step.
+fn can_take_turns(graph: &Graph, stages: &[Stage]) -> bool {
+    let meets = |node| graph.may_need_barrier(node) || graph.awaits_handover(node) && stages[node] != Stage::Late;
+    graph.program.waves > GROUP_WAVES && !graph.program.rings.is_empty() && !graph.nodes().any(meets)
 }
 
 /// Starts each product as soon as it can start, and waits as little as possible.
@@ -272,6 +278,10 @@ fn unstarted_before(
 }
 
 impl Plan {
+    fn new(overlap: Overlap, stages: Vec<Stage>, order: Vec<Task>) -> Self {
+        Self { overlap, stages, order, ping_pong: false, is_gathered: false, reads_late: false }
+    }
+
     /// The values that the late operations take from the early ones, and that the loop must therefore carry.
     pub fn crossing(&self, graph: &Graph) -> Vec<Value> {
         let late = || graph.nodes().filter(|node| self.stages[*node] == Stage::Late);

@@ -13,6 +13,9 @@ use wave_core::DType;
 /// For addresses, counters, the rings' cursors and the elements in passing.
 pub(super) const SCALAR_REGISTERS: u32 = 20;
 
+/// For vector work that takes in two tiles of sums at once, and makes two inputs of them.
+const STREAMING_REGISTERS: u32 = 16;
+
 /// The tiles that take no registers of their own: constants, indices, masks, and what is read from shared memory as
 /// vector work needs it.
 pub(super) fn weightless(program: &Program) -> HashSet<Value> {
@@ -67,5 +70,5 @@ pub(super) fn needed(graph: &Graph, plan: &Plan, weightless: &HashSet<Value>) ->
             Action::Release { .. } | Action::TurnWait | Action::TurnPass => {}
         }
     }
-    most + SCALAR_REGISTERS
+    most + SCALAR_REGISTERS + if plan.is_gathered { STREAMING_REGISTERS } else { 0 }
 }

@@ -6,7 +6,7 @@
 
 use crate::memory::bytes_needed;
 use crate::passes::Attempt;
-use crate::program::{Kind, Program, RingId};
+use crate::program::{Block, BufferId, Copier, Kind, Program, RingId};
 use wave_core::Result;
 
 /// Deeper rings hide no more latency. The rings of a chain of products share this count.
@@ -36,12 +36,18 @@ pub(crate) fn share_out_memory(program: &mut Program, attempt: &Attempt) -> Resu
     set_staging(program, 1);
     match stages {
         Some(stages) => set_rings(program, &inner, stages),
-        None => {
-            try_to(program, |program| set_rings(program, &inner, 2));
-            if is_held_long {
-                try_to(program, |program| set_rings(program, &inner, 3));
-            }
+        None => try_to(program, |program| set_rings(program, &inner, 2)),
+    }
+    for ring in (0..program.rings.len()).map(RingId) {
+        if program.rings[ring].copier == Copier::Handover {
+            try_to(program, |program| set_rings(program, &[ring], 2));
         }
+    }
+    if stores_in_steps(program) {
+        try_to(program, |program| set_staging(program, 2));
+    }
+    if is_held_long && stages.is_none() {
+        try_to(program, |program| set_rings(program, &inner, 3));
     }
     try_to(program, |program| set_staging(program, 2));
     try_to(program, |program| set_rings(program, &outer, 2));
@@ -54,15 +60,22 @@ pub(crate) fn share_out_memory(program: &mut Program, attempt: &Attempt) -> Resu
     Ok(())
 }
 
+/// Whether an innermost loop stores in every step, and not only once it has ended.
+fn stores_in_steps(program: &Program) -> bool {
+    let stores = |step: &Block| step.any(|op| matches!(op.kind, Kind::StoreBulk(..)));
+    program.body.any(|op| op.as_loop().is_some_and(|it| it.is_innermost() && stores(it.body())))
+}
+
 fn only_streams(program: &Program) -> bool {
     let is_wide = |sums| program.shape(sums).iter().all(|dim| program.extent(*dim) > THIN_SIDE);
     !program.body.any(|op| matches!(op.kind, Kind::Product(_)) && is_wide(op.result()))
 }
 
-/// The rings of the innermost loops, and those of the loops around them.
+/// The producer's rings in the innermost loops, and those of the loops around them.
 fn looped_rings(program: &Program) -> (Vec<RingId>, Vec<RingId>) {
-    let innermost = program.rings.iter().map(|ring| ring.depth).max().unwrap_or(0);
-    let rings = (0..program.rings.len()).map(RingId).filter(|ring| program.rings[*ring].depth > 0);
+    let is_looped = |ring: &RingId| program.rings[*ring].depth > 0 && program.rings[*ring].copier != Copier::Handover;
+    let rings = (0..program.rings.len()).map(RingId).filter(is_looped);
+    let innermost = rings.clone().map(|ring| program.rings[ring].depth).max().unwrap_or(0);
     rings.partition(|ring| program.rings[*ring].depth == innermost)
 }
 
@@ -90,18 +103,24 @@ fn set_rings(program: &mut Program, rings: &[RingId], slots: u32) {
     }
 }
 
-/// Gives each wave up to `most` slots for the pieces of each store, and a number that divides its pieces.
+/// Gives each wave up to `most` slots for the pieces of its stores, and a number that divides each store's pieces. Stores
+/// whose pieces are of one size share their slots.
 fn set_staging(program: &mut Program, most: u32) {
     let mut stores = Vec::new();
     program.body.walk(&mut |op| {
         if let (Kind::StoreBulk(_, _, buffer), Some(tile)) = (&op.kind, op.operands.last()) {
-            stores.push((*buffer, program.elements(program.shape(*tile))));
+            let piece = program.buffers[*buffer].layout.dims.iter().map(|dim| u64::from(dim.1)).product::<u64>();
+            stores.push((*buffer, (program.elements(program.shape(*tile)) / piece) as u32 / program.waves));
         }
     });
-    for (buffer, elements) in stores {
-        let piece = program.buffers[buffer].layout.dims.iter().map(|dim| u64::from(dim.1)).product::<u64>();
-        let pieces = (elements / piece) as u32 / program.waves;
-        let each = (1..=most.min(pieces)).rev().find(|count| pieces.is_multiple_of(*count));
+    let size = |program: &Program, buffer: BufferId| {
+        let layout = &program.buffers[buffer].layout;
+        (layout.slot_bytes(), layout.alignment())
+    };
+    for &(buffer, _) in &stores {
+        let alike: Vec<_> = stores.iter().filter(|other| size(program, other.0) == size(program, buffer)).collect();
+        let each = (1..=most).rev().find(|count| alike.iter().all(|(_, pieces)| pieces.is_multiple_of(*count)));
         program.buffers[buffer].slots = program.waves * each.unwrap_or(1);
+        program.buffers[buffer].alias_of = Some(alike[0].0).filter(|first| *first != buffer);
     }
 }

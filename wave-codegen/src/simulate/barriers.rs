@@ -1,7 +1,7 @@
 //! Barriers of every kind, and the vector clocks that they carry from one actor to another.
 
 use super::Cluster;
-use crate::program::{Copier, Op, Program, RingId};
+use crate::program::{Op, Program, RingId};
 use wave_core::Result;
 use wave_core::target::GROUP_WAVES;
 
@@ -86,7 +86,7 @@ impl Barriers {
         let mut signals = vec![(Signal::Workgroup, program.waves)];
         signals.extend((0..program.waves / GROUP_WAVES).map(|group| (Signal::Turn(group), 2 * GROUP_WAVES)));
         for (i, ring) in (0..).map(RingId).zip(&program.rings) {
-            let writers = if ring.copier == Copier::Tma { 1 } else { program.producer_waves() };
+            let writers = program.filling_waves(i);
             let readers = program.waves * if ring.multicast { program.grid.cluster } else { 1 };
             signals.extend(
                 (0..ring.slots).flat_map(|slot| [(Signal::Full(i, slot), writers), (Signal::Free(i, slot), readers)]),

@@ -133,7 +133,8 @@ impl<'p> Cluster<'p, '_, '_, '_> {
         let batch = if slots == origins.len() { slots } else { 1 };
         for (round, origins) in origins.chunks(batch).enumerate() {
             let (now, done) = (self.now(), Completion::default());
-            Completion::finish_all_but((slots / batch - 1) as u32, &mut self.me_mut().stores, now);
+            let pending = if round == 0 && program.has_alias(buffer) { 0 } else { slots / batch - 1 };
+            Completion::finish_all_but(pending as u32, &mut self.me_mut().stores, now);
             for (i, origin) in origins.iter().enumerate() {
                 let start =
                     self.slot(buffer, (wave as usize * slots + (round * batch + i) % slots) as u32).bits[0] as u32;

@@ -191,9 +191,15 @@ impl<'a> Tiler<'a, '_> {
     /// `tile` with zeros in its padding along `dim`.
     fn zero_padding(&mut self, tile: Value, dim: Dim) -> Value {
         let (real, dtype) = (self.real(dim), self.b.program.dtype(tile));
+        // Such a mask stays in every step, and the other products of the tile do not need it.
+        let is_shared_out = self.request.tiling.grid.contains(&dim) && self.b.is_outer(real) && dtype.bytes() == 2;
         match self.b.definition(tile) {
             _ if self.b.constant(real).is_some_and(|literal| literal.bits != 0) => tile,
             Some((Kind::Load(_), operands)) if operands.contains(&real) => tile,
+            Some((Kind::Map(MapOp::Cast), _)) if is_shared_out => {
+                let zero = self.b.zero(dtype);
+                self.b.select(real, tile, zero)
+            }
             // Before the cast, a sum of the same tile needs the same mask.
             Some((Kind::Map(MapOp::Cast), &[source])) => {
                 let source = self.zero_padding(source, dim);

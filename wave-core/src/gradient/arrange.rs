@@ -17,7 +17,8 @@ use super::places::Places;
 use super::{one_pass, temporaries};
 use crate::constraints::Settings;
 use crate::ir::{self, Dim, Param, Signature, WriteMode};
-use crate::{Error, Location, Result};
+use crate::tiling::subkernel_clocks;
+use crate::{Error, Location, Result, Target};
 use std::collections::BTreeSet;
 
 /// A backward kernel, before the lengths of a launch have decided its subkernels.
@@ -56,15 +57,28 @@ struct Outline {
 impl Backward {
     /// The kernel with no constraints, where no length is known.
     pub fn for_any_lengths(&self) -> Result<ir::Kernel> {
-        self.arranged(&Settings::default(), &vec![None; self.signature.dims.len()])
+        self.arranged(None, &vec![None; self.signature.dims.len()])
     }
 
-    /// The kernel for these constraints. `lengths` has each dim's length where the code may depend on it.
-    pub fn arranged(&self, settings: &Settings, lengths: &[Option<u32>]) -> Result<ir::Kernel> {
+    /// The kernel for these constraints. `lengths` has each dim's length where the code may depend on it. Where the
+    /// constraints leave it open and adds are asynchronous, the cost model says whether one pass is worth its adds.
+    pub fn fastest(&self, settings: &Settings, target: Target, lengths: &[Option<u32>]) -> Result<ir::Kernel> {
+        let plain = self.arranged(settings.deterministic, lengths)?;
+        if settings.deterministic.is_some() || !target.description().tma {
+            return Ok(plain);
+        }
+        let clocks = |kernel: &ir::Kernel| subkernel_clocks(kernel, settings, target, lengths);
+        let one_pass = self.arranged(Some(false), lengths)?;
+        let gains = one_pass.subkernels.len() != plain.subkernels.len() && clocks(&one_pass) < clocks(&plain);
+        Ok(if gains { one_pass } else { plain })
+    }
+
+    /// The kernel under this value of the constraint `deterministic`. With none, it has only the atomics that it must.
+    fn arranged(&self, deterministic: Option<bool>, lengths: &[Option<u32>]) -> Result<ir::Kernel> {
         let (mut graph, extents) =
             (self.graph.clone(), Extents { signature: &self.forward, looped: &self.looped, lengths });
         let mut jobs = temporaries::extracted(&mut graph, &extents, &self.gradients, &self.cuts, self.jobs.clone());
-        match settings.deterministic {
+        match deterministic {
             Some(true) => jobs.iter().try_for_each(|job| check_order(&graph, job))?,
             Some(false) => jobs = with_a_rider(&mut graph, &extents, jobs),
             None => {}

@@ -197,7 +197,9 @@ impl Candidate<'_> {
                 stalls += runs * if shaped.restaged { LOAD_LATENCY } else { PRODUCT_LATENCY };
                 // Warpgroups that share rows meet at barriers, and so stall together.
                 if product.chained && self.shares_rows(&shaped) {
-                    matrix += runs * PRODUCT_LATENCY;
+                    // Nothing then hides the adds of a step's sums either.
+                    let adds = product.link == 0 && self.work.products.iter().any(|it| it.leaves_at_once);
+                    matrix += runs * (PRODUCT_LATENCY + if adds { 2.0 * LOAD_LATENCY } else { 0.0 });
                 }
             }
         }
@@ -369,6 +371,16 @@ impl Candidate<'_> {
             if product.chained && product.left != Origin::Product {
                 passing = passing.max(self.beside_scores(product, sums));
             }
+        }
+        // A chain with several last products does not rotate them. It waits for all its first ones, and turns their sums
+        // into the inputs of the others in place.
+        let by_groups = self.work.products.iter().all(|it| self.shape(it).instruction.issue == Issue::Group);
+        if by_groups && self.is_long_chain() && self.work.products.iter().filter(|it| it.link > 0).count() > 1 {
+            let sums = |wanted: fn(&&Multiply) -> bool| -> f64 {
+                self.work.products.iter().filter(wanted).map(|it| words(self.elements(&it.sides.concat()), 4)).sum()
+            };
+            let beside_inputs = sums(|it| it.reuses_sums || it.leaves_at_once) - sums(|it| it.link == 0) / 2.0;
+            (left, passing) = (f64::from(FRAGMENT_REGISTERS) + beside_inputs.max(0.0), 0.0);
         }
         // A thread that copies holds the step's words, or an address and a mask for each four of them.
         let fetched = if self.target.tma { 0.0 } else { words(self.step_bytes(), 1) };

@@ -16,6 +16,7 @@ use crate::{Error, Result, Target};
 pub use cost::{Busy, FRAGMENT_REGISTERS, RESIDENT_REGISTERS, merged_at_once};
 use search::Search;
 use std::ops::Range;
+pub(crate) use subkernels::subkernel_clocks;
 pub use subkernels::subkernel_settings;
 pub use usage::{Product, Usage};
 

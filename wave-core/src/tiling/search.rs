@@ -40,7 +40,7 @@ pub(super) struct Choice {
     pub split: Option<(Dim, u32)>,
     /// Above 1 if it does not fit.
     excess: f64,
-    clocks: f64,
+    pub clocks: f64,
 }
 
 pub(super) struct Search<'a> {
@@ -101,6 +101,12 @@ impl<'a> Search<'a> {
             }
         }
         Ok(best.expect("every search prices a tiling"))
+    }
+
+    /// The clocks that it takes to move each tensor once.
+    pub fn streaming_clocks(&self) -> f64 {
+        let bytes: f64 = self.work.reads.iter().chain(&self.work.writes).map(|it| self.sizes[it.param.index()]).sum();
+        bytes / f64::from(self.target.compute_units * self.target.rates.memory)
     }
 
     /// See [`Tiling::reread`](super::Tiling::reread). Only `wgmma` is choosy about the order, and not for 16 bits.

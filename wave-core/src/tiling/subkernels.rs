@@ -1,6 +1,8 @@
 //! Tiles each of a kernel's subkernels on its own, under those of the constraints that suit it.
 
-use super::{DimTiling, Role, Tiling, Usage, find_dim};
+use super::cost::DISPATCH_OVERHEAD;
+use super::search::Search;
+use super::{DimTiling, Draft, Role, Tiling, Usage, find_dim};
 use crate::constraints::Settings;
 use crate::ir::{Kernel, OpKind};
 use crate::{Error, Result, Target};
@@ -12,6 +14,22 @@ pub(super) fn choose(kernel: &Kernel, settings: &Settings, target: Target, lengt
     let size = |dim: usize| subkernels.iter().find_map(|tiling| tiling.dims[dim].size);
     let dims = (0..lengths.len()).map(|dim| DimTiling { role: Role::Whole, tile: 1, size: size(dim) }).collect();
     Ok(Tiling { dims, subkernels, ..Tiling::default() })
+}
+
+/// About how long the subkernels take, to rank two arrangements of one kernel. It is infinite if one has no tiling.
+pub(crate) fn subkernel_clocks(kernel: &Kernel, settings: &Settings, target: Target, lengths: &[Option<u32>]) -> f64 {
+    let of_one = |(kernel, settings): (&Kernel, &Settings)| {
+        let usage = Usage::of(kernel);
+        let (lengths, dims) = (lengths.to_vec(), vec![None; lengths.len()]);
+        let mut draft = Draft { kernel, settings, target, pinned: None, usage: &usage, lengths, dims };
+        draft.apply(settings)?;
+        let search = Search::new(&draft);
+        Ok(DISPATCH_OVERHEAD
+            + if usage.products.is_empty() { search.streaming_clocks() } else { search.best()?.clocks })
+    };
+    let total =
+        subkernel_settings(kernel, settings).and_then(|own| kernel.subkernels.iter().zip(&own).map(of_one).sum());
+    total.unwrap_or(f64::INFINITY)
 }
 
 /// The constraints of each subkernel. If any has a product, those with none get only the constraints on lengths.

@@ -41,7 +41,7 @@ fn by_groups(candidate: &Candidate, first: &Multiply, largest: f64) -> Option<u3
         1 if widest > SUMMED_BY_GROUP * if first.chained { 1.5 } else { 1.0 } => 2,
         1 if candidate.work.products.iter().map(sums).sum::<f64>() > SUMMED_BY_GROUP * 1.5 => 2,
         // Narrow tiles leave the vector work in charge, and more waves hide more of its latency.
-        4 if first.chained && largest <= 256.0 * 64.0 => 4,
+        4 if first.chained && !candidate.is_long_chain() && largest <= 256.0 * 64.0 => 4,
         groups @ 1..=3 => groups,
         _ => 2,
     };

@@ -64,6 +64,8 @@ pub(super) struct Multiply {
     pub new_sums: u32,
     /// Whether it sums each step apart, in registers that an earlier product's sums have left.
     pub reuses_sums: bool,
+    /// Whether each step's sums go to memory.
+    pub leaves_at_once: bool,
 }
 
 /// Where an input of a product comes from.
@@ -348,6 +350,7 @@ impl<'k> Survey<'k> {
             left: origins[left],
             link,
             reuses_sums,
+            leaves_at_once,
             chained: feeds[1 - left] || origins[left] == Origin::Product,
             new_sums: u32::from(is_new) + u32::from(promotes && !(from_zero && depth > 0)),
         });

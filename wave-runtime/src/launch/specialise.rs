@@ -72,7 +72,7 @@ pub(super) fn specialise(
     lengths.fix(sizes(&kernel, &settings)?)?;
 
     let fixed = hide(&lengths, &dynamic);
-    let kernel = definition.arranged(&settings, &fixed)?;
+    let kernel = definition.arranged(&settings, target, &fixed)?;
     let moved = kernel.with_moves(&fixed).filter(|moved| Tiling::choose(moved, &settings, target, &fixed).is_ok());
     let kernel = moved.map_or_else(|| kernel.clone(), Arc::new);
 

@@ -93,6 +93,8 @@ fn bundled(device: &Device) -> Outcome {
     bundle.add_gradient("norm", &gradient, &[device.target()])?;
     // SAFETY: the compiler has just made it.
     let bundle = unsafe { Bundle::from_bytes(&bundle.to_bytes()) }?;
+    let names: Vec<_> = bundle.names().collect();
+    ensure!(names == ["norm_backward", "norm_backward_deterministic", "norm_forward"], "it has {names:?}");
     let problem = Problem::random(&kernel, "R=9 C=77")?.with("epsilon", [1e-5])?;
     agrees(device, &problem, &gradient, &bundle.gradient("norm")?)
 }

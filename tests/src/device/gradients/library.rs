@@ -56,6 +56,9 @@ pub fn all() -> Vec<Case> {
         ("attention one_pass", HEADS, QKV, scaled),
         ("attention causal=top_left one_pass", SQUARE, QKV, scaled),
         ("attention causal=bottom_right window=99 one_pass", WIDE, QKV, scaled),
+        ("attention causal=bottom_right long_tiles one_pass", WIDE, QKV, scaled),
+        ("attention long_tiles one_pass", "B=1 H=1 HKV=1 M=600 N=200 D=64 DV=64", QKV, scaled),
+        ("attention causal=bottom_right long_tiles in_order", WIDE, QKV, scaled),
         ("varlen_attention causal=bottom_right one_pass", TOKENS, QKV, packed),
         ("linear_cross_entropy", "R=37 C=300 V=333", &["x", "weight"], labelled),
         ("gemm out_dtype=T", "M=70 N=45 K=300", &["a", "b"], Ok),
@@ -114,9 +117,16 @@ fn check(
 ) -> Outcome {
     let (kernel, exact, wrt) = (build(recipe, dtype)?, build(recipe, DType::F64)?, Wrt::new(inputs.iter().copied()));
     let problem = problem(&kernel)?;
-    let derive = |wrt: Wrt| match (kernel.gradient(&wrt)?, recipe.ends_with("one_pass")) {
-        (gradient, true) => in_one_pass(&gradient)?.ok_or(Failed::from("atomic adds save no product")),
-        (gradient, false) => Ok(gradient),
+    let derive = |wrt: Wrt| {
+        // Short lengths get tiles of one warpgroup, which hands nothing over and takes no turns.
+        let tiles =
+            recipe.contains("long_tiles").then(|| Constraints::new().workgroup(wave_kernels::attention::N, 128));
+        let gradient = kernel.gradient(&wrt)?.with(tiles.unwrap_or_default());
+        match recipe.rsplit(' ').next() {
+            Some("one_pass") => in_one_pass(&gradient)?.ok_or(Failed::from("atomic adds save no product")),
+            Some("in_order") => Ok(gradient.with(Constraints::new().deterministic(true))),
+            _ => Ok(gradient),
+        }
     };
     if dtype == DType::F64 {
         // The log-sum-exp is an `f32`, too coarse for a finite difference.

@@ -11,7 +11,7 @@ pub use problem::Problem;
 pub use refusals::trials as refusals;
 
 use crate::{Case, Outcome};
-use wave::{AnyGradient, Constraints};
+use wave::{AnyGradient, Constraints, Target};
 use wave_core::constraints::Settings;
 
 pub fn all() -> Vec<Case> {
@@ -26,7 +26,7 @@ pub fn in_one_pass(gradient: &AnyGradient) -> Outcome<Option<AnyGradient>> {
     let definition = gradient.backward_kernel().definition()?;
     let lengths = vec![None; definition.trace()?.signature.dims.len()];
     let products = |deterministic| {
-        let kernel = definition.arranged(&Settings { deterministic, ..Settings::default() }, &lengths);
+        let kernel = definition.arranged(&Settings { deterministic, ..Settings::default() }, Target::Sm80, &lengths);
         kernel.map(|kernel| kernel.to_string().matches("mma").count())
     };
     Ok((products(Some(false))? < products(None)?).then(|| gradient.with(Constraints::new().deterministic(false))))

@@ -41,7 +41,7 @@ fn produce(b: &mut Builder, block: &Block, fills: &[Fill], renaming: &mut Renami
             b.location = op.location;
             match b.program.rings[fill.ring].copier {
                 Copier::Tma => fill_by_tma(b, fill, renaming),
-                Copier::CpAsync | Copier::Registers => fill_by_threads(b, fill, renaming),
+                _ => fill_by_threads(b, fill, renaming),
             }
         }
     }

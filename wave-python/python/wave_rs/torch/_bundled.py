@@ -2,6 +2,7 @@
 
 import hashlib
 import pickle
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -9,9 +10,9 @@ import torch
 from torch import Tensor
 from torch._C import _any_requires_grad, _AutoDispatchBelowAutograd
 
-from .._native import Bundle
+from .._native import Bundle, Error
 from ._autograd import differentiated, refuse_transforms
-from ._launch import LIBRARY, bundled_pass
+from ._launch import LIBRARY, Pass, bundled_pass
 
 
 def differentiable(bundle: Bundle, name: str) -> Callable[..., Any]:
@@ -23,13 +24,28 @@ def differentiable(bundle: Bundle, name: str) -> Callable[..., Any]:
     # The kernel may add to its outputs, or leave some elements alone.
     forward = bundled_pass(f"{own}_forward", bundle.kernel(f"{name}_forward"), clears=True)
     backward = bundled_pass(f"{own}_backward", bundle.kernel(f"{name}_backward"), clears=False)
+    has_order = f"{name}_backward_deterministic" in bundle.names()
+    in_order = backward
+    if has_order:
+        in_order = bundled_pass(f"{own}_deterministic", bundle.kernel(f"{name}_backward_deterministic"), clears=False)
+
+    def choose_backward() -> Pass:
+        if not torch.are_deterministic_algorithms_enabled():
+            return backward
+        if not has_order:
+            message = f"the bundle has no `{name}_backward_deterministic`, so that gradient may differ between runs"
+            if not torch.is_deterministic_algorithms_warn_only_enabled():
+                raise Error(message)
+            warnings.warn(message, stacklevel=2)
+        return in_order
+
     given = [it for it in forward.kernel._parameters() if not it[3]]
     names, outputs = [it[0] for it in given], forward.results
 
     def run(*values: Any) -> Any:
         arguments = dict(zip(names, values, strict=True))
         if torch.is_grad_enabled() and _any_requires_grad(*values):
-            results = differentiated(name, forward, lambda: backward, arguments)
+            results = differentiated(name, forward, choose_backward, arguments)
         else:
             with _AutoDispatchBelowAutograd():
                 results = list(forward(arguments, forward.output_shapes(arguments)).values())[: len(outputs)]
