@@ -10,6 +10,7 @@ from pathlib import Path
 
 import cases
 import hard_cases
+import layer_cases
 import library_cases
 import report
 import torch
@@ -19,6 +20,10 @@ from report import Measure, Result
 from timing import time_in_turn
 
 PEERS = ["cudnn", "fa2", "triton", "flex", "cublas", "copy", "torch"]
+# These need packages of their own.
+OTHER_PEERS = ["humming", "liger", "fla"]
+# Their results are not the kernel's.
+UNCHECKED_PEERS = ["copy", "humming"]
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -52,7 +57,7 @@ def parse_arguments() -> argparse.Namespace:
     for word in words:
         if "=" not in word:
             parser.error(f"`{word}` is not of the form NAME=VALUE")
-    if unknown := arguments.peers - set(PEERS):
+    if unknown := arguments.peers - {*PEERS, *OTHER_PEERS}:
         parser.error(f"no peer is called {', '.join(unknown)}")
     return arguments
 
@@ -95,7 +100,7 @@ def check(problem: Problem, expected: torch.Tensor, measure: Measure, launch: La
     """Records the worst relative error of the sampled rows, and a failure if any element is left unwritten."""
     problem.output.fill_(torch.nan)
     result = launch()
-    if measure.who == "copy":
+    if measure.who in UNCHECKED_PEERS:
         return
     errors = (problem.sample(result).double() - expected).norm(dim=-1) / expected.norm(dim=-1)
     if not result.isfinite().all():
@@ -143,7 +148,7 @@ def main() -> int:
     device = "cuda" if torch.cuda.is_available() else "cpu"
     chosen = [
         case
-        for source in (cases, library_cases, hard_cases)
+        for source in (cases, library_cases, hard_cases, layer_cases)
         for case in (source.small_cases if arguments.small else source.all_cases)(device)
         if any(re.search(pattern, case.name) for pattern in arguments.only or [""])
     ]

@@ -74,8 +74,9 @@ impl Problem<'_> {
             let pick = |&len: &usize| [0, len - 1].get(sample).copied().unwrap_or_else(|| random.usize(..len));
             let index: Vec<_> = outer.iter().map(pick).collect();
             let row = index[1..].iter().try_fold(result.select(0, index[0])?, |view, &i| view.select(0, i))?;
-            let expected = oracle::row(recipe.name(), recipe.settings(), &self.host, &index).unwrap_or_default();
-            Ok(cast.error(&HostTensor::download(&row)?.values(&[]), &expected))
+            let actual = HostTensor::download(&row)?.values(&[]);
+            let expected = oracle::row_of_width(recipe.name(), recipe.settings(), &self.host, &index, actual.len());
+            Ok(cast.error(&actual, &expected.unwrap_or_default()))
         };
         let samples = if outer.contains(&0) { 0 } else { SAMPLED_ROWS };
         (0..samples).into_par_iter().map(error).try_reduce(|| 0.0, |a, b| Ok(a.max(b)))

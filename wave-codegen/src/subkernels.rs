@@ -5,7 +5,7 @@ use crate::tile::Temporaries;
 use crate::{Request, backoff};
 use wave_core::Result;
 use wave_core::constraints::Settings;
-use wave_core::facts::Facts;
+use wave_core::facts::{Facts, ParamFacts};
 use wave_core::tiling::subkernel_settings;
 
 /// What the requests for the subkernels of `whole` borrow.
@@ -19,7 +19,8 @@ pub(crate) struct Subkernels<'a> {
 impl<'a> Subkernels<'a> {
     pub fn of(whole: &'a Request<'a>) -> Result<Option<Self>> {
         let Some(first) = whole.kernel.subkernels.first() else { return Ok(None) };
-        let (temporaries, facts) = Temporaries::of(&first.signature, whole.facts.clone(), true);
+        let known = ParamFacts { mappable: true, small: whole.tiling.has_small_temporaries, ..ParamFacts::default() };
+        let (temporaries, facts) = Temporaries::of(&first.signature, whole.facts.clone(), known);
         Ok(Some(Self { whole, settings: subkernel_settings(whole.kernel, whole.settings)?, facts, temporaries }))
     }
 

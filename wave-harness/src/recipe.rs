@@ -225,6 +225,9 @@ fn type_settings(entry: &Entry, dtype_of: impl Fn(&str) -> Option<DType>) -> Res
     let output = usual.iter().find(|parameter| parameter.output && entry.setting("out_dtype").is_some());
     let sources = [("dtype", &*usual[0].name)].into_iter().chain(output.map(|output| ("out_dtype", &*output.name)));
     let sources = sources.chain(entry.optional.iter().map(|&name| (name, name)));
+    let cache =
+        usual.iter().find(|parameter| parameter.name.ends_with("cache") && entry.setting("cache_dtype").is_some());
+    let sources = sources.chain(cache.map(|cache| ("cache_dtype", &*cache.name)));
     // A backward kernel may take only a tensor's gradient.
     let dtype_of = |tensor| dtype_of(tensor).or_else(|| dtype_of(&format!("grad_{tensor}")));
     Ok(sources.filter_map(|(setting, tensor)| Some((setting.to_owned(), dtype_of(tensor)?.to_string()))).collect())

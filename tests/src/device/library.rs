@@ -118,6 +118,17 @@ impl Check {
 
     /// As [`run`](Self::run), with `kernel` in place of the library's if there is one.
     pub fn run_with(&self, device: &Device, kernel: Option<&AnyKernel>) -> Outcome<Tensors> {
+        let (recipe, (mut host, results)) = (self.recipe(device.target())?, self.launch(device, kernel)?);
+        if device.target() == Target::Gfx90a && recipe.name().ends_with("gemm") {
+            host.values_mut().filter(|input| input.dtype == DType::F16).try_for_each(flush_denormals)?;
+        }
+        let parameters = recipe.without_sizes().job(|name| Some(host.get(name)?.dtype))?.parameters;
+        compare(&recipe, &host, &results[&parameters.iter().find(|it| it.output).ok_or("it has no output")?.name])?;
+        Ok(results)
+    }
+
+    /// The inputs and the outputs, which are not checked.
+    pub fn launch(&self, device: &Device, kernel: Option<&AnyKernel>) -> Outcome<(Tensors, Tensors)> {
         let recipe = self.recipe(device.target())?;
         let mut host = Shapes::of(&recipe)?.random()?;
         (self.edit)(&mut host)?;
@@ -133,12 +144,7 @@ impl Check {
         }
         job.with_arguments(&inputs, &mut outputs, |arguments| kernel.unwrap_or(&job.kernel).launch(device, arguments))?;
         let results = outputs.iter().zip(placed).map(|((name, _), place)| Ok((name.clone(), place.take()?)));
-        let results: Tensors = results.collect::<Outcome<_>>()?;
-        if device.target() == Target::Gfx90a && recipe.name().ends_with("gemm") {
-            host.values_mut().filter(|input| input.dtype == DType::F16).try_for_each(flush_denormals)?;
-        }
-        compare(&recipe, &host, &results[&outputs[0].0])?;
-        Ok(results)
+        Ok((host, results.collect::<Outcome<_>>()?))
     }
 }
 
@@ -150,15 +156,20 @@ fn flush_denormals(input: &mut HostTensor) -> Outcome {
 }
 
 fn compare(recipe: &Recipe, inputs: &Tensors, result: &HostTensor) -> Outcome {
-    let input_type = inputs.get("q").or(inputs.values().next()).map_or(result.dtype, |input| input.dtype);
+    let input_type = ["q", "a", "x"]
+        .iter()
+        .find_map(|name| inputs.get(*name))
+        .or(inputs.values().next())
+        .map_or(result.dtype, |input| input.dtype);
     let limit = oracle::tolerance(recipe.name(), input_type, result.dtype);
     let outer = &result.shape[..result.shape.len() - 1];
     let (rows, mut wrong) = (outer.iter().product(), Vec::new());
     for row in 0..rows {
         let digit = |axis: usize| row / outer[axis + 1..].iter().product::<usize>() % outer[axis];
         let index: Vec<_> = (0..outer.len()).map(digit).collect();
-        let expected = oracle::row(recipe.name(), recipe.settings(), inputs, &index).ok_or("there is no formula")?;
         let actual = result.values(&index);
+        let expected = oracle::row_of_width(recipe.name(), recipe.settings(), inputs, &index, actual.len());
+        let expected = expected.ok_or("there is no formula")?;
         let error = oracle::error(&actual, &expected);
         if error > limit {
             let column = (0..actual.len())

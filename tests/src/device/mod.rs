@@ -19,9 +19,12 @@ mod launches;
 mod layers;
 mod library;
 mod model;
+mod model_layers;
 mod named_tiles;
 mod numbers;
 mod operations;
+mod packed;
+mod phases;
 mod philox;
 mod pipelines;
 mod placement;
@@ -80,7 +83,10 @@ pub fn cases() -> Vec<Case> {
         ("gradients", gradients::all()),
         ("library", library::all()),
         ("library::attention", attention::all()),
+        ("packed", packed::all()),
+        ("phases", phases::all()),
         ("library::layers", layers::all()),
+        ("library::model_layers", model_layers::all()),
         ("edges", edges::all()),
         ("edges::attention", attention_edges::all()),
         ("edges::extremes", extremes::all()),

@@ -6,9 +6,9 @@
 use super::Emitter;
 use super::code::{V, element, vector};
 use super::words::Element;
-use crate::program::{Kind, Op, Point, Value};
-use wave_core::DType;
+use crate::program::{Kind, Known, Op, Point, Value};
 use wave_core::ir::MapOp;
+use wave_core::{DType, Literal};
 
 impl<'c> Emitter<'c, '_> {
     /// The elements at `points` of `cast`, which rounds `f32` to a 16-bit float, if they can be made in pairs.
@@ -27,11 +27,14 @@ impl<'c> Emitter<'c, '_> {
                 let items = self.elements_at(bytes, points);
                 items.chunks(2).map(|pair| self.widen_bytes(pair, dtype)).collect()
             }
-            // An `f32` holds the product of two such floats exactly, so both ways round once.
-            (Kind::Map(MapOp::Mul), &[x, y]) => {
-                let factors = [self.widened_from(x, dtype)?, self.widened_from(y, dtype)?];
-                let [x, y] = factors.map(|factor| self.code.words(&self.elements_at(factor, points), dtype));
-                x.into_iter().zip(y).map(|(x, y)| self.on_pair("arith.mulf", [x, y], dtype)).collect()
+            (Kind::Map(MapOp::Cast), &[ints]) if self.program.dtype(ints).is_int() => {
+                self.widen_small_ints(ints, points, dtype)?
+            }
+            // An `f32` has over twice the digits of such a float, so rounding to it first changes nothing.
+            (Kind::Map(op @ (MapOp::Mul | MapOp::Sub)), &[x, y]) => {
+                let (x, y) = (self.narrow_words(x, points, dtype)?, self.narrow_words(y, points, dtype)?);
+                let name = if *op == MapOp::Mul { "arith.mulf" } else { "arith.subf" };
+                x.into_iter().zip(y).map(|(x, y)| self.on_pair(name, [x, y], dtype)).collect()
             }
             _ => return None,
         };
@@ -75,10 +78,107 @@ impl<'c> Emitter<'c, '_> {
         code.unpack(&words, DType::F16)[..items.len()].to_vec()
     }
 
-    /// The value of type `dtype` that `value` was cast from.
-    fn widened_from(&self, value: Value, dtype: DType) -> Option<Value> {
-        let cast = self.definitions.get(&value).filter(|op| op.kind == Kind::Map(MapOp::Cast))?;
-        Some(cast.operands[0]).filter(|narrow| self.program.dtype(*narrow) == dtype)
+    /// The `f32` elements of `value` as words of `dtype`, if they were cast from that type, or are a constant that it holds.
+    fn narrow_words(&mut self, value: Value, points: &[Point], dtype: DType) -> Option<Vec<V<'c>>> {
+        let op = *self.definitions.get(&value)?;
+        match (&op.kind, &op.operands[..]) {
+            (Kind::Map(MapOp::Cast), &[narrow]) if self.program.dtype(narrow) == dtype => {
+                Some(self.code.words(&self.elements_at(narrow, points), dtype))
+            }
+            (Kind::Const(wide), _) => {
+                let narrow = Some(Literal::from_f64(dtype, wide.to_f64())).filter(|it| it.to_f64() == wide.to_f64())?;
+                Some(vec![self.in_both_halves(narrow.bits as u16); points.len() / 2])
+            }
+            _ => None,
+        }
+    }
+
+    /// Integers as words of floats, if they are one of 0 to 127 plus a small constant. In a float whose last place is worth 1,
+    /// the bits of such a number `m` make `base + m`.
+    fn widen_small_ints(&mut self, ints: Value, points: &[Point], dtype: DType) -> Option<Vec<V<'c>>> {
+        let (ints, offset) = match self.definitions.get(&ints).map(|op| (&op.kind, &op.operands[..])) {
+            Some((Kind::Map(MapOp::Sub), &[x, y])) if let Some(y) = self.constant_int(y) => (x, y.checked_neg()?),
+            Some((Kind::Map(MapOp::Add), &[x, y])) if let Some(y) = self.constant_int(y) => (x, y),
+            _ => (ints, 0),
+        };
+        let never_wraps = offset == 0 || matches!(self.program.dtype(ints), DType::I16 | DType::I32 | DType::I64);
+        if !(self.is_within(ints, 127) && (-128..=128).contains(&offset) && never_wraps) {
+            return None;
+        }
+        let base = if dtype == DType::F16 { 1024.0 } else { 128.0 };
+        let [base, zero] =
+            [base, base - offset as f64].map(|x| self.in_both_halves(Literal::from_f64(dtype, x).bits as u16));
+        // An instruction takes one constant, so ptxas joins this with a mask before it only if it cannot see the base.
+        let unseen_zero = self.code.pure("nvvm.read.ptx.sreg.ctaid.y", &[], "i32", &[]);
+        let base = self.code.xor(base, unseen_zero);
+        let words = self.half_words(ints, points).into_iter().map(|word| {
+            let biased = self.code.same("arith.ori", &[word, base]);
+            self.on_pair("arith.subf", [biased, zero], dtype)
+        });
+        Some(words.collect())
+    }
+
+    /// The elements at `points` of `bitcast`, from 16-bit integers to floats, if those can be worked out in pairs.
+    pub(super) fn bits_in_pairs(&mut self, bitcast: &Op, points: &[Point]) -> Option<Vec<Element<'c>>> {
+        let (ints, dtype) = (bitcast.operands[0], self.program.dtype(bitcast.result()));
+        let is_made_here = self.definitions.get(&ints).is_some_and(|op| op.kind == Kind::Map(MapOp::Cast));
+        let suits = self.program.dtype(ints) == DType::U16 && is_made_here && points.len().is_multiple_of(2);
+        suits.then(|| {
+            let words = self.half_words(ints, points);
+            self.code.unpack(&words, dtype)
+        })
+    }
+
+    /// Integers that fit 16 bits, two to a word. Arithmetic whose operands fit too cannot carry from one half to the other,
+    /// and is done on the words.
+    fn half_words(&mut self, ints: Value, points: &[Point]) -> Vec<V<'c>> {
+        let fits = |x: &Value| self.program.dtype(*x).is_int() && self.is_within(*x, u16::MAX.into());
+        // A narrower type might wrap.
+        let holds = self.program.dtype(ints).bytes() > 2;
+        let op = self.definitions.get(&ints).copied().filter(|op| op.operands.iter().all(fits));
+        let (name, x, others) = match op.map(|op| (&op.kind, &op.operands[..])) {
+            Some((Kind::Map(MapOp::Cast), &[x])) if holds || self.is_within(x, self.greatest(ints)) => {
+                return self.half_words(x, points);
+            }
+            Some((Kind::Map(MapOp::Mul), &[x, y])) if holds && let Some(y) = self.constant_int(y) => {
+                ("arith.muli", x, vec![self.code.int(y as u32); points.len() / 2])
+            }
+            Some((Kind::Map(MapOp::Add), &[x, y])) if holds => ("arith.addi", x, self.half_words(y, points)),
+            Some((Kind::Map(MapOp::And), &[x, y])) => ("arith.andi", x, self.half_words(y, points)),
+            _ => return self.packed_halves(ints, points),
+        };
+        self.half_words(x, points).into_iter().zip(others).map(|(x, y)| self.code.same(name, &[x, y])).collect()
+    }
+
+    fn packed_halves(&mut self, ints: Value, points: &[Point]) -> Vec<V<'c>> {
+        let (scalars, dtype) = (self.scalars_at(ints, points), self.program.dtype(ints));
+        let pairs = scalars.chunks(2).map(|pair| {
+            let [low, high] = [pair[0], pair[1]].map(|x| match dtype.bytes() {
+                4 => x,
+                8 => self.code.pure("arith.trunci", &[x], "i32", &[]),
+                _ => self.code.pure("arith.extui", &[x], "i32", &[]),
+            });
+            let high = self.code.with("arith.shli", high, 16);
+            self.code.same("arith.ori", &[low, high])
+        });
+        pairs.collect()
+    }
+
+    fn in_both_halves(&mut self, bits: u16) -> V<'c> {
+        self.code.int((u32::from(bits) * 0x1_0001) as i32)
+    }
+
+    fn constant_int(&self, value: Value) -> Option<i64> {
+        if let Kind::Const(literal) = self.definitions.get(&value)?.kind { Some(literal.to_i64()) } else { None }
+    }
+
+    fn greatest(&self, ints: Value) -> i64 {
+        Known::any(self.program.dtype(ints)).max
+    }
+
+    fn is_within(&self, ints: Value, most: i64) -> bool {
+        let known = self.program.values[ints.index()].known;
+        known.min >= 0 && known.max <= most
     }
 
     /// Two `i8` as a word of floats. In a float whose last place is worth 1, the low seven bits `m` of a byte make

@@ -29,6 +29,7 @@ impl<'c> Emitter<'c, '_> {
         let quotients = (function == MapOp::Div && input == DType::F32).then(|| self.divide_in_batches(&columns));
         let tile = match function {
             _ if let Some(Some(quotients)) = quotients => quotients,
+            MapOp::Bitcast if let Some(floats) = self.bits_in_pairs(op, &points) => floats,
             MapOp::Select if let Some(chosen) = self.select_words(&columns, output) => chosen,
             MapOp::Cast if input.is_fp8() && output == DType::F16 => self.decode_fp8(&columns[0], input),
             MapOp::Cast if narrow_float(output) || input.is_fp8() => {

@@ -375,6 +375,11 @@ impl<'c, 'p> Emitter<'c, 'p> {
             Kind::Broadcast => drop(
                 self.tiles.insert(op.result(), self.elements_at(op.operands[0], &self.registers(op.result()).points())),
             ),
+            Kind::Repeat(repetition) => {
+                let points = self.registers(op.result()).points();
+                let sources: Vec<_> = points.iter().map(|point| repetition.source(point)).collect();
+                self.tiles.insert(op.result(), self.elements_at(op.operands[0], &sources));
+            }
             Kind::Retag => drop(self.tiles.insert(op.result(), self.tiles[&op.operands[0]].clone())),
             Kind::Fold(combine, _) => self.fold(op, *combine),
             Kind::Shuffle(combine, bits) => self.shuffle(op, *combine, *bits),

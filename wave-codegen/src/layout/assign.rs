@@ -134,12 +134,18 @@ impl Survey<'_> {
             let run = match &op.kind {
                 Kind::Load(access) => run_of(access),
                 Kind::LoadShared => self.shared_layout(op).and_then(|shared| Some((shared.minor()?, shared.run()))),
+                // A group's scale says nothing of how its weights lie.
+                Kind::Repeat(it) => {
+                    let packed = self.runs.get(&op.operands[0]).filter(|run| run.0 == it.short && it.count <= 8);
+                    packed.map(|(_, run)| (it.long, run * it.count))
+                }
                 _ => run,
             };
             self.runs.extend(run.map(|run| (result, run)));
             let layout = match &op.kind {
                 Kind::Product(plan) => Some(plan.acc.clone()),
                 Kind::Renumber(layouts) => Some(layouts[1].clone()),
+                Kind::Repeat(it) => self.fixed.get(&op.operands[0]).and_then(|source| it.renamed_layout(source)),
                 Kind::Reduce(..) => Some(self.reduced_in(op.operands[0])),
                 Kind::Atomic(..) => Some(self.blocked(result, &[])),
                 Kind::Scan(dim) => Some(self.scan_layout(op.operands[0], *dim)),
@@ -272,6 +278,9 @@ impl Survey<'_> {
                 if let Kind::Gather(_) = op.kind {
                     layouts.push(layouts[0].clone());
                     layouts[0] = self.natural(op.operands[0]);
+                }
+                if let Kind::Repeat(repetition) = op.kind {
+                    layouts.insert(0, repetition.source_layout(&layouts[0]));
                 }
                 op.operands.iter().zip(layouts.iter()).for_each(|(operand, layout)| self.want(wants, *operand, layout));
             }

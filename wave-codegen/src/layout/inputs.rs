@@ -29,7 +29,51 @@ use wave_core::target::{Instruction, Issue};
 use wave_core::tiling::{Product, RESIDENT_REGISTERS};
 use wave_core::{DType, Error, MmaInstruction, Result};
 
+/// A loop's state that feeds a product has no layout yet when that product is planned. So the program is planned again with the
+/// layouts that such state ended in, and that plan is kept if fewer tiles then pass through shared memory.
 pub(crate) fn plan_products(program: &mut Program, attempt: &Attempt) -> Result<()> {
+    let feeding = state_that_feeds(program);
+    let mut again = (!feeding.is_empty()).then(|| program.clone());
+    let made_by = plan_all(program, attempt, HashMap::new())?;
+    let known = feeding.iter().filter_map(|(carried, result)| Some((*carried, made_by.get(result)?.clone()))).collect();
+    let stages = |program: &Program| {
+        let mut count = 0;
+        program.body.walk(&mut |op| count += usize::from(matches!(op.kind, Kind::Stage(_))));
+        count
+    };
+    if let Some(again) = &mut again
+        && plan_all(again, attempt, known).is_ok()
+        && stages(again) < stages(program)
+    {
+        std::mem::swap(program, again);
+    }
+    Ok(())
+}
+
+/// Each tile that a loop carries and that an `mma` takes as an input, element by element, with the loop's result for it.
+fn state_that_feeds(program: &Program) -> Vec<(Value, Value)> {
+    let (mut origins, mut found) = (HashMap::new(), Vec::new());
+    program.body.walk(&mut |op| match (&op.kind, op.as_loop()) {
+        (_, Some(loop_)) => {
+            origins.extend(loop_.carried().iter().zip(&op.results).map(|(it, result)| (*it, (*it, *result))))
+        }
+        (Kind::Map(_) | Kind::Repeat(_), _) => {
+            let is_alike = |x: &&Value| program.shape(**x).len() == program.shape(op.result()).len();
+            let origin = op.operands.iter().filter(is_alike).find_map(|x| origins.get(x)).copied();
+            origins.extend(origin.map(|origin| (op.result(), origin)));
+        }
+        (Kind::Mma(_), _) => found.extend(op.operands[..2].iter().filter_map(|input| origins.get(input))),
+        _ => {}
+    });
+    found
+}
+
+/// Plans every product. It takes the layouts of some tiles, and gives those of all that come from products.
+fn plan_all(
+    program: &mut Program,
+    attempt: &Attempt,
+    made_by: HashMap<Value, Layout>,
+) -> Result<HashMap<Value, Layout>> {
     let (request, settings) = (&attempt.request, attempt.request.settings);
     let waves = &Waves::choose(program, request)?;
     program.waves = waves.count;
@@ -40,7 +84,7 @@ pub(crate) fn plan_products(program: &mut Program, attempt: &Attempt) -> Result<
         contracted: vec![],
         reduced: vec![],
         stored_along: vec![],
-        made_by: HashMap::new(),
+        made_by,
         default_suits: None,
         has_producer: attempt.allows_producer(program) && !attempt.frugal,
     };
@@ -65,7 +109,7 @@ pub(crate) fn plan_products(program: &mut Program, attempt: &Attempt) -> Result<
     })?;
     match (settings.mma, planner.default_suits) {
         (Some(name), Some(false)) => Err(unsuitable(name).at(program.location)),
-        _ => Ok(()),
+        _ => Ok(planner.made_by),
     }
 }
 
@@ -125,6 +169,10 @@ struct Planner<'a> {
 
 impl Planner<'_> {
     fn follow(&mut self, program: &Program, op: &Op) {
+        if let Kind::Repeat(it) = op.kind {
+            let renamed = self.made_by.get(&op.operands[0]).and_then(|source| it.renamed_layout(source));
+            self.made_by.extend(renamed.map(|layout| (op.result(), layout)));
+        }
         let sources = if op.kind == Kind::Loop { &op.blocks[0].yields } else { &op.operands };
         for (i, &result) in op.results.iter().enumerate().filter(|_| matches!(op.kind, Kind::Map(_) | Kind::Loop)) {
             let sources = if op.kind == Kind::Loop { &sources[i..=i] } else { sources };
@@ -239,6 +287,10 @@ impl Planner<'_> {
             match b.definition(value) {
                 _ if b.program.shape(value) != b.program.shape(input) || !seen.insert(value) => {}
                 Some((Kind::Load(access), _)) if can_stream(b.program, access) => loads += 1,
+                Some((Kind::Repeat(_), &[short])) => {
+                    let streams = |(kind, _)| matches!(kind, &Kind::Load(ref access) if can_stream(b.program, access));
+                    loads += usize::from(b.definition(short).is_some_and(streams));
+                }
                 Some((Kind::Map(_) | Kind::Broadcast | Kind::Below(_), operands)) => open.extend(operands),
                 _ => return false,
             }
@@ -342,6 +394,9 @@ fn source(b: &Builder, mut value: Value) -> Option<(String, Option<Dim>)> {
     loop {
         match b.definition(value)? {
             (Kind::Load(access), _) => return Some((b.program.tensors[access.tensor].name.clone(), access.contiguous)),
+            (Kind::Repeat(it), &[short]) => {
+                return source(b, short).map(|(name, along)| (name, along.map(|dim| it.lengthened(dim))));
+            }
             (Kind::Map(_), operands) => {
                 let alike = |operand: &&Value| b.program.shape(**operand) == b.program.shape(value);
                 value =

@@ -1,6 +1,6 @@
 //! The operations of a program, in the order of the stages that bring them in.
 
-use super::{BufferId, Dim, Layout, ProductPlan, Program, RingId, SharedLayout, TensorId};
+use super::{BufferId, Dim, Layout, ProductPlan, Program, Repetition, RingId, SharedLayout, TensorId};
 use std::rc::Rc;
 use wave_core::Literal;
 use wave_core::ir::{Expr, MapOp, MmaOptions, ReduceOp, WriteMode};
@@ -26,6 +26,8 @@ pub(crate) enum Kind {
     Map(MapOp),
     /// `[x]`: repeats `x` along the result's other dims. It moves nothing between threads.
     Broadcast,
+    /// `[x]`: gives several neighbours each element of `x`.
+    Repeat(Repetition),
     /// `[x]`.
     Reduce(ReduceOp, Dim),
     /// `[x]`: the running sum. Once laid out, it covers only what each wave holds.
@@ -163,6 +165,7 @@ impl Kind {
                 Below(_)
                     | Map(_)
                     | Broadcast
+                    | Repeat(_)
                     | Reduce(..)
                     | Scan(_)
                     | Mma(_)

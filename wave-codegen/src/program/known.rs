@@ -84,6 +84,9 @@ impl Known {
             (MapOp::Rem, [a, b]) if a.0 >= 0 => ((0, if b.0 > 0 { a.1.min(b.1 - 1) } else { a.1 }), 0),
             (MapOp::Shr, [a, _]) if a.0 >= 0 => ((0, a.1), 0),
             (MapOp::And, [a, b]) if a.0 >= 0 || b.0 >= 0 => ((0, if b.0 >= 0 { b.1 } else { a.1 }), 0),
+            (MapOp::Or | MapOp::Xor, [a, b]) if a.0 >= 0 && b.0 >= 0 => {
+                ((0, (a.1.max(b.1) as u128 + 1).next_power_of_two() as i128 - 1), 0)
+            }
             (MapOp::Min, [a, b]) => ((a.0.min(b.0), a.1.min(b.1)), shared_zeros),
             (MapOp::Max, [a, b]) => ((a.0.max(b.0), a.1.max(b.1)), shared_zeros),
             (MapOp::Select, [_, a, b]) => ((a.0.min(b.0), a.1.max(b.1)), shared_zeros),

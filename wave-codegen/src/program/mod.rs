@@ -17,6 +17,7 @@ mod print;
 mod product;
 mod prune;
 mod record;
+mod repetition;
 mod shared_layout;
 mod simplify;
 mod transposing_read;
@@ -33,6 +34,7 @@ pub(crate) use linear::Linear;
 pub(crate) use product::{Bits, ProductPlan};
 pub(crate) use prune::prune;
 pub(crate) use record::{LoopSummary, Overlap, Placement, Remark};
+pub(crate) use repetition::Repetition;
 pub(crate) use shared_layout::SharedLayout;
 pub(crate) use transposing_read::TransposingRead;
 pub(crate) use verify::verify;
@@ -216,6 +218,16 @@ impl Program {
     pub fn add_dim(&mut self, name: &str, extent: u32) -> Dim {
         self.dims.push(DimInfo { name: format!("{name}{}", self.dims.len()), extent });
         Dim(self.dims.len() as u32 - 1)
+    }
+
+    /// The dim that has one element for each `count` of `long`.
+    pub fn shorter_dim(&mut self, long: Dim, count: u32) -> Dim {
+        let (name, extent) = (format!("{}/{count}", self.names(&[long])), self.extent(long) / count);
+        let known = self.dims.iter().position(|dim| dim.name == name).unwrap_or_else(|| {
+            self.dims.push(DimInfo { name, extent });
+            self.dims.len() - 1
+        });
+        Dim(known as u32)
     }
 
     /// The 32-bit registers that each thread holds of `value`.

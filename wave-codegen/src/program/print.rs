@@ -70,6 +70,7 @@ impl Program {
             Kind::Reduce(op, dim) => format!("Reduce {op:?} {}", name(dim)),
             Kind::Fold(op, dim) => format!("Fold {op:?} {}", name(dim)),
             Kind::Stage(_) => "Stage".into(),
+            Kind::Repeat(it) => format!("Repeat x{}", it.count),
             Kind::Renumber(_) => "Renumber".into(),
             Kind::Mma(_) => "Mma".into(),
             Kind::Product(plan) => format!("Product {}", plan.instruction),

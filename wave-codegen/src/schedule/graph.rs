@@ -119,7 +119,7 @@ impl<'a> Graph<'a> {
 
     /// Whether `node` writes the registers from which `product` takes its left input, perhaps under another name.
     pub fn makes_register_input(&self, node: Node, product: Node) -> bool {
-        let renames = |user: &Node| matches!(self.op(*user).kind, Kind::Retag | Kind::Broadcast);
+        let renames = |user: &Node| matches!(self.op(*user).kind, Kind::Retag | Kind::Broadcast | Kind::Repeat(_));
         self.register_input(product).is_some_and(|input| self.op(node).results.contains(&input))
             || self.users[node].iter().any(|user| renames(user) && self.makes_register_input(*user, product))
     }

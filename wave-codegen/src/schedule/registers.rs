@@ -23,7 +23,7 @@ pub(super) fn weightless(program: &Program) -> HashSet<Value> {
     program.body.walk(&mut |op| {
         let is_free = |value: &Value| program.shape(*value).is_empty() || found.contains(value);
         let derived = match op.kind {
-            Kind::Iota(_) | Kind::Broadcast | Kind::Map(_) => op.operands.iter().all(is_free),
+            Kind::Iota(_) | Kind::Broadcast | Kind::Repeat(_) | Kind::Map(_) => op.operands.iter().all(is_free),
             _ => op.kind == Kind::LoadShared,
         };
         found.extend(op.results.iter().filter(|result| derived || program.dtype(**result) == DType::Bool));

@@ -160,6 +160,11 @@ impl<'p> Cluster<'p, '_, '_, '_> {
                 let held = self.held_result(op);
                 self.spread(op.operands[0], &held)
             }
+            Kind::Repeat(repetition) => {
+                let held = self.held(op.result());
+                let sources: Vec<_> = held.points.iter().map(|point| repetition.source(point)).collect();
+                self.pick(op.operands[0], &sources, held.lanes)
+            }
             Kind::Retag => self.whole(op.operands[0]),
             Kind::Fold(combine, _) => self.fold(op, *combine),
             Kind::Shuffle(combine, bits) => self.shuffle(op, *combine, *bits),

@@ -10,16 +10,22 @@ impl<'a> Tiler<'a, '_> {
         // A workgroup that has no use for an output must not read it while the first one writes it.
         let readers = self.readers.get(&result).map(|dims| dims.iter().copied().collect::<Vec<_>>());
         let (ty, wanted) = (self.kernel.ty(result), readers.map(|dims| self.is_elected(&dims, &[])));
-        let (tiled, operands) = self.access(access, &ty.dims, wanted)?;
+        let (mut indices, mask) = self.indices_and_mask(access, wanted)?;
+        let repetition = self.shorten(&mut indices, mask);
+        // Where a tile has come to read one element all along a dim, the padding of that dim needs no guard.
+        let varying = self.b.program.union(&Vec::from_iter(indices.iter().copied().chain(mask)));
+        let dims: Vec<_> =
+            ty.dims.iter().copied().filter(|dim| self.extent(*dim) == 1 || varying.contains(dim)).collect();
+        let (tiled, operands) = self.locate(access.param, &indices, &dims, mask);
         let guards = operands[tiled.axes.len()..].to_vec();
-        let loaded = self.load(tiled, &operands);
-        let loaded = self.b.cast(loaded, ty.dtype);
-        if fill.bits == 0 {
-            return Ok(loaded);
+        let mut loaded = self.load(Access { per_thread: access.elements_per_thread, ..tiled }, &operands);
+        loaded = self.b.cast(loaded, ty.dtype);
+        if fill.bits != 0 {
+            let (all, fill) = (self.b.truth(true), self.b.literal(fill));
+            let inside = guards.into_iter().fold(all, |all, guard| self.b.and(all, guard));
+            loaded = self.b.select(inside, loaded, fill);
         }
-        let (all, fill) = (self.b.truth(true), self.b.literal(fill));
-        let inside = guards.into_iter().fold(all, |all, guard| self.b.and(all, guard));
-        Ok(self.b.select(inside, loaded, fill))
+        Ok(repetition.map_or(loaded, |repetition| self.repeat(loaded, repetition)))
     }
 
     /// Element `index` of a tensor with one axis, or zero.
@@ -124,6 +130,13 @@ impl<'a> Tiler<'a, '_> {
 
     /// The tiled form of `access`, which is masked where the scalar `wanted` is false.
     fn access(&mut self, access: &ir::Access, dims: &[Dim], wanted: Option<Value>) -> Result<(Access, Vec<Value>)> {
+        let (indices, mask) = self.indices_and_mask(access, wanted)?;
+        let (tiled, operands) = self.locate(access.param, &indices, dims, mask);
+        Ok((Access { per_thread: access.elements_per_thread, ..tiled }, operands))
+    }
+
+    /// The indices and the mask of such an access.
+    fn indices_and_mask(&mut self, access: &ir::Access, wanted: Option<Value>) -> Result<(Vec<Value>, Option<Value>)> {
         let indices = access.indices.iter().map(|index| self.get(*index)).collect::<Result<Vec<_>>>()?;
         let mask = access.mask.map(|mask| self.get(mask)).transpose()?;
         let wanted = wanted.filter(|wanted| self.b.constant(*wanted).is_none());
@@ -131,8 +144,7 @@ impl<'a> Tiler<'a, '_> {
         if let Some(count) = access.elements_per_thread.filter(|count| !count.is_power_of_two()) {
             return Err(Error::new(format!("a thread cannot move {count} elements at once")).help("use a power of two"));
         }
-        let (tiled, operands) = self.locate(access.param, &indices, dims, mask);
-        Ok((Access { per_thread: access.elements_per_thread, ..tiled }, operands))
+        Ok((indices, mask))
     }
 
     /// The access to `param` at `indices`, for the real elements along `dims`, with its operands.

@@ -14,6 +14,7 @@ mod kept;
 mod lagging;
 mod maxima;
 mod print;
+mod repeats;
 mod slots;
 mod split;
 mod stages;

@@ -60,7 +60,7 @@ fn tile_stages(request: &Request, stages: &[Stage]) -> Result<(Vec<Program>, Vec
     let counted = |cut: &DimTiling| DimFacts::Exactly(cut.size.expect("the parts are counted"));
     let mut facts = request.facts.clone();
     facts.dims.extend(stages[0].tiling.dims[request.facts.dims.len()..].iter().map(counted));
-    let (temporaries, facts) = Temporaries::of(&stages[0].kernel.signature, facts, false);
+    let (temporaries, facts) = Temporaries::of(&stages[0].kernel.signature, facts, Default::default());
     let (mut programs, mut workspace) = (Vec::new(), temporaries.buffers());
     let settings = &Settings { split: vec![], ..request.settings.clone() };
     for (number, Stage { kernel, tiling, part_of }) in stages.iter().enumerate() {

@@ -2,7 +2,7 @@
 //! arguments, and they then get buffers.
 
 use super::grid::{ceil_div, product};
-use crate::program::{Dim, Program};
+use crate::program::{Dim, Kind, Program};
 use wave_core::compiled::Arg;
 use wave_core::facts::{DimFacts, Facts, ParamFacts};
 use wave_core::ir::{Expr, MapOp, ParamInfo, Signature};
@@ -23,18 +23,20 @@ struct Layout {
 }
 
 impl Temporaries {
-    /// The tensors of `signature` that `facts` does not know, and the facts with theirs. TMA may move them if
-    /// they are `mappable`.
-    pub fn of(signature: &Signature, mut facts: Facts, mappable: bool) -> (Self, Facts) {
+    /// The tensors of `signature` that `facts` does not know, and the facts with theirs. `known` says whether they are small,
+    /// and whether TMA may move them.
+    pub fn of(signature: &Signature, mut facts: Facts, known: ParamFacts) -> (Self, Facts) {
         let arguments = facts.params.len();
         let tensors = &signature.params[arguments..];
         facts.params.extend(tensors.iter().map(|tensor| ParamFacts {
             unit_axis: tensor.axes.as_ref().and_then(|axes| (axes.len() as u32).checked_sub(1)),
             aligned: true,
-            mappable,
-            ..ParamFacts::default()
+            ..known
         }));
-        (Self { arguments, layouts: tensors.iter().map(|tensor| layout(tensor, &facts, mappable)).collect() }, facts)
+        (
+            Self { arguments, layouts: tensors.iter().map(|tensor| layout(tensor, &facts, known.mappable)).collect() },
+            facts,
+        )
     }
 
     /// The bytes of their buffers, which are the first of all.
@@ -44,6 +46,17 @@ impl Temporaries {
 
     /// Points `programs` at those buffers, and numbers their own from `first_own` on.
     pub fn place(&self, programs: &mut [Program], first_own: usize) {
+        let stride_of = |expr: &Expr| {
+            let Expr::Stride(param, axis) = expr else { return None };
+            Some(self.layouts[param.index().checked_sub(self.arguments)?].strides[*axis as usize].clone())
+        };
+        for program in programs.iter_mut() {
+            program.body.walk_mut(&mut |op| {
+                if let Kind::Host(expr) = &mut op.kind {
+                    expr.replace(&stride_of);
+                }
+            });
+        }
         for tensor in programs.iter_mut().flat_map(|program| &mut program.tensors) {
             match &mut tensor.pointer {
                 Arg::Workspace(buffer) => *buffer += first_own as u32,

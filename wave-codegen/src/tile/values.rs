@@ -231,6 +231,10 @@ impl<'a> Tiler<'a, '_> {
                 operands.push(self.b.select(in_range, index, zero));
             }
         }
+        if let Some(repetition) = self.renaming(&dims, &operands) {
+            let (renamed, fill) = (self.repeat(source, repetition), self.b.zero(self.b.program.dtype(source)));
+            return Ok(self.b.select(inside, renamed, fill));
+        }
         let (dtype, mut shape) = (self.b.program.dtype(source), self.b.program.union(&operands[1..]));
         shape.extend(self.b.program.shape(source).iter().filter(|dim| !dims.contains(dim)));
         shape.sort();

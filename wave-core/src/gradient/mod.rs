@@ -131,8 +131,10 @@ fn derive_unlocated(kernel: &Kernel, wrt: &Wrt) -> Result<(Kernel, Backward)> {
 fn check_kernel(kernel: &Kernel) -> Result<()> {
     let name = &kernel.signature.name;
     if !kernel.subkernels.is_empty() {
-        return Err(Error::new(format!("`{name}` is a backward kernel, and there are no second derivatives"))
-            .help("write the first derivative as a kernel of its own, and differentiate that"));
+        let message = format!(
+            "`{name}` is a backward kernel or has phases, and there are no second derivatives, nor any of phases"
+        );
+        return Err(Error::new(message).help("write the derivative as a kernel of its own"));
     }
     match kernel.signature.equations.iter().find(|(_, length)| has_tile_size(length)) {
         Some((dim, _)) => {

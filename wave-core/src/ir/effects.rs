@@ -64,7 +64,7 @@ impl Kernel {
             let rounds = mode == WriteMode::Add && self.ty(value).dtype.is_float();
             found = found.or((rounds || mode == WriteMode::Exchange || op.fetches()).then_some(op.location));
         });
-        found
+        found.or_else(|| self.subkernels.iter().find_map(Self::unordered_atomic))
     }
 
     /// For a write, the dims along which it is not left to the first workgroup. Any other operation has none.

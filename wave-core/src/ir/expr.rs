@@ -85,6 +85,16 @@ impl Expr {
         }
     }
 
+    /// Replaces each part for which `new` gives another.
+    pub fn replace(&mut self, new: &impl Fn(&Self) -> Option<Self>) {
+        match (new(self), self) {
+            (Some(new), old) => *old = new,
+            (None, Self::CeilLog2(operand)) => operand.replace(new),
+            (None, Self::Map(_, _, operands)) => operands.iter_mut().for_each(|operand| operand.replace(new)),
+            _ => {}
+        }
+    }
+
     /// Whether `test` holds for anything that [`walk`](Self::walk) visits.
     pub fn contains(&self, test: impl Fn(&Self) -> bool) -> bool {
         let mut found = false;

@@ -91,6 +91,15 @@ pub(super) fn rename(t: &mut Tracer, from: DimInfo, to: DimInfo) -> Vec<Bound> {
     vec![Bound { dim: from, index: t.index(to), in_range: true }]
 }
 
+/// Each element along `from` stands for `count` along `to`.
+pub(super) fn repeat(t: &mut Tracer, from: DimInfo, to: DimInfo, count: i32) -> Vec<Bound> {
+    let (from, to) = (t.dim(from), t.dim(to));
+    let rounded_up = Expr::Len(to).with(MapOp::Add, Expr::int(i64::from(count) - 1));
+    t.equate(from, rounded_up.with(MapOp::Div, Expr::int(count.into())));
+    let operands = [t.index(to), t.int(count)];
+    vec![Bound { dim: from, index: t.map(MapOp::Div, DType::I32, &operands), in_range: true }]
+}
+
 pub(super) fn split(t: &mut Tracer, whole: DimInfo, parts: &[DimInfo]) -> Vec<Bound> {
     let [whole, outer, inner] = factor(t, whole, parts);
     let (high, stride, low) = (t.index(outer), t.full_len(inner), t.index(inner));

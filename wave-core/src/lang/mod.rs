@@ -15,6 +15,8 @@ mod math;
 mod memory;
 mod mma;
 mod operators;
+mod packed;
+mod phases;
 mod philox;
 mod reduce;
 mod register;
@@ -42,6 +44,8 @@ pub use math::{
 pub use memory::{Memory, Output, ReadOnly, ReadWrite};
 pub use mma::{MmaChoice, dot, mma, mma_with};
 pub use operators::Operand;
+pub use packed::{from_e2m1, from_e8m0, from_int4};
+pub use phases::{Temporary, phase};
 pub use philox::Philox;
 pub use reduce::{argmax, argmin, cumsum, max, max_from, min, sum, sum_from};
 pub use register::{Register, Scalar, print};

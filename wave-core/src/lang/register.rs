@@ -216,7 +216,7 @@ impl<S: Shape, T: Element> Register<S, T> {
     }
 
     #[track_caller]
-    fn reindexed<To: Shape>(self, bounds: impl FnOnce(&mut Tracer) -> Vec<Bound>) -> Register<To, T> {
+    pub(super) fn reindexed<To: Shape>(self, bounds: impl FnOnce(&mut Tracer) -> Vec<Bound>) -> Register<To, T> {
         Register::make(|t| {
             let (value, bounds) = (self.value(t), bounds(t));
             t.reindex(value, &bounds)

@@ -458,7 +458,9 @@ impl Candidate<'_> {
         // Without a producer, an input is widened before it is staged.
         let widest =
             self.work.products.iter().map(|product| product.by_wave.input.bytes()).max().filter(|_| !self.target.tma);
-        let bytes = |read: &Traffic| self.elements(&read.tile.dims) * f64::from(widest.unwrap_or(read.bytes));
+        let bytes = |read: &Traffic| {
+            widest.map_or_else(|| self.bytes(read), |widest| self.elements(&read.tile.dims) * f64::from(widest))
+        };
         self.reads().filter(is_stepped).filter(is_staged).map(|read| bytes(read) * self.orientations(read)).sum()
     }
 
@@ -554,12 +556,18 @@ impl Candidate<'_> {
     }
 
     fn bytes(&self, traffic: &Traffic) -> f64 {
-        self.elements(&traffic.tile.dims) * f64::from(traffic.bytes)
+        self.elements(&traffic.tile.dims) * f64::from(traffic.bytes) / f64::from(self.sharers(traffic))
+    }
+
+    /// How many elements of a tile come from each of the tensor's.
+    fn sharers(&self, traffic: &Traffic) -> u32 {
+        traffic.along.map_or(1, |dim| traffic.sharers.given(self.lengths).min(self.dims[dim.index()].tile))
     }
 
     /// The bytes of a tile, and more if its rows are only parts of cache lines.
     fn moved_bytes(&self, traffic: &Traffic) -> f64 {
-        let row = traffic.along.map_or(LINE_BYTES, |dim| self.dims[dim.index()].tile * traffic.bytes);
+        let row =
+            traffic.along.map_or(LINE_BYTES, |dim| self.dims[dim.index()].tile / self.sharers(traffic) * traffic.bytes);
         self.bytes(traffic) * (f64::from(LINE_BYTES) / f64::from(row)).max(1.0).sqrt()
     }
 

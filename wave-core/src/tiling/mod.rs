@@ -41,6 +41,8 @@ pub struct Tiling {
     pub is_one_round: bool,
     /// The tiling of each of [`Kernel::subkernels`]. If there are any, `dims` only says which lengths they fix.
     pub subkernels: Vec<Tiling>,
+    /// Whether each of their temporary tensors is known to span less than 2³¹ bytes.
+    pub has_small_temporaries: bool,
 }
 
 /// How one dim is cut.

@@ -2,7 +2,7 @@
 
 use super::cost::{Candidate, DISPATCH_OVERHEAD, GROUP_ROWS, LINE_BYTES};
 use super::defaults::Chooser;
-use super::work::{Multiply, Origin, Splittable, Traffic, Work};
+use super::work::{Count, Multiply, Origin, Splittable, Traffic, Work};
 use super::{DimTiling, Draft, Role, waves};
 use crate::ir::{Dim, Param, ParamInfo};
 use crate::target::Description;
@@ -100,7 +100,15 @@ impl<'a> Search<'a> {
                 break;
             }
         }
-        Ok(best.expect("every search prices a tiling"))
+        let mut best = best.expect("every search prices a tiling");
+        // Code for one size of group loads each scale once, and models have few such sizes.
+        for read in &self.work.reads {
+            if let Count::Len(group) = read.sharers {
+                let length = self.draft.lengths[group.index()].filter(|length| length.is_power_of_two());
+                best.dims[group.index()].size = best.dims[group.index()].size.or(length);
+            }
+        }
+        Ok(best)
     }
 
     /// The clocks that it takes to move each tensor once.
@@ -213,10 +221,16 @@ impl<'a> Search<'a> {
         }
         let line = LINE_BYTES / chooser.input_bytes;
         // An input that is widened after its load has shorter rows in memory. A thin product has the room for more.
-        let is_widened = self.work.reads.iter().any(|read| read.along == Some(dim) && read.bytes < chooser.input_bytes);
+        let reads = || self.work.reads.iter().filter(|read| read.along == Some(dim));
+        let is_packed = reads().any(|read| (2..=8).contains(&read.sharers.given(&self.lengths)));
+        let is_widened = is_packed || reads().any(|read| read.bytes < chooser.input_bytes);
         let is_short = |side: &Vec<Dim>| side.iter().all(|dim| self.lengths[dim.index()] <= GROUP_ROWS);
         let is_thin = products.iter().all(|product| product.sides.iter().any(is_short));
-        let longer = if is_widened && is_thin && self.target.tma { vec![2 * line, 4 * line] } else { vec![] };
+        let longer = match self.target.tma {
+            true if is_widened && is_thin => vec![2 * line, 4 * line],
+            true if is_packed => vec![2 * line],
+            _ => vec![],
+        };
         ([vec![line, line / 2, line / 4], longer].concat(), chooser.depth)
     }
 

@@ -4,7 +4,7 @@ use super::cost::DISPATCH_OVERHEAD;
 use super::search::Search;
 use super::{DimTiling, Draft, Role, Tiling, Usage, find_dim};
 use crate::constraints::Settings;
-use crate::ir::{Kernel, OpKind};
+use crate::ir::{Kernel, OpKind, ParamInfo};
 use crate::{Error, Result, Target};
 
 pub(super) fn choose(kernel: &Kernel, settings: &Settings, target: Target, lengths: &[Option<u32>]) -> Result<Tiling> {
@@ -13,7 +13,18 @@ pub(super) fn choose(kernel: &Kernel, settings: &Settings, target: Target, lengt
     let subkernels: Vec<_> = kernel.subkernels.iter().zip(&own_settings).map(choose).collect::<Result<_>>()?;
     let size = |dim: usize| subkernels.iter().find_map(|tiling| tiling.dims[dim].size);
     let dims = (0..lengths.len()).map(|dim| DimTiling { role: Role::Whole, tile: 1, size: size(dim) }).collect();
-    Ok(Tiling { dims, subkernels, ..Tiling::default() })
+    let is_small = |temporary: &ParamInfo| {
+        // A row is padded by less than 16 elements, and an empty axis to one.
+        let axes = temporary.axes.iter().flatten().rev().zip([16].into_iter().chain(std::iter::repeat(1)));
+        let padded =
+            axes.map(|(dim, step)| Some(f64::from(lengths[dim.index()]?.max(1).checked_next_multiple_of(step)?)));
+        padded
+            .product::<Option<f64>>()
+            .is_some_and(|count| count * f64::from(temporary.dtype.bytes()) < f64::from(i32::MAX))
+    };
+    let has_small_temporaries =
+        kernel.subkernels[0].signature.params[kernel.signature.params.len()..].iter().all(is_small);
+    Ok(Tiling { dims, subkernels, has_small_temporaries, ..Tiling::default() })
 }
 
 /// About how long the subkernels take, to rank two arrangements of one kernel. It is infinite if one has no tiling.
@@ -60,7 +71,8 @@ pub fn subkernel_settings(kernel: &Kernel, settings: &Settings) -> Result<Vec<Se
         {
             find_dim(kernel, name, constraint)?;
             let message = format!("`{constraint}({name} = {value})` suits no part of `{}`", kernel.signature.name);
-            let help = "`tiling` and `split` take a dim that a gradient is summed over, and the others one that it has";
+            let help =
+                "`tiling` and `split` take a dim that some part sums over, and the others one that it writes along";
             return Err(Error::new(message).at(kernel.location).help(help));
         }
     }

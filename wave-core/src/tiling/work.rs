@@ -7,6 +7,8 @@ use crate::ir::{
 use crate::target::{Description, Instruction, Issue};
 use crate::{DType, MmaInstruction};
 
+/// How many operations deep two indices are compared.
+const ALIKE_DEPTH: u32 = 6;
 /// The steps of a counted loop whose ends only the device knows.
 const UNKNOWN_STEPS: u32 = 8;
 /// The instructions that combine a row's elements across the lanes that hold them.
@@ -83,10 +85,27 @@ pub(super) struct Traffic {
     pub bytes: u32,
     /// The dim that its last axis is indexed along, if that is one dim.
     pub along: Option<Dim>,
+    /// How many neighbours along that dim read the same element, as packed weights and their scales do.
+    pub sharers: Count,
     /// The index of each axis, unless it only counts along a dim.
     pub indices: Vec<Option<Value>>,
     /// The contracted dims of each product that takes the tile as it is read.
     pub depths: Vec<Vec<Dim>>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Count {
+    Fixed(u32),
+    Len(Dim),
+}
+
+impl Count {
+    pub fn given(self, lengths: &[u32]) -> u32 {
+        match self {
+            Self::Fixed(count) => count,
+            Self::Len(dim) => lengths[dim.index()].max(1),
+        }
+    }
 }
 
 pub(super) struct VectorWork {
@@ -237,7 +256,16 @@ impl<'k> Survey<'k> {
 
     fn traffic(&self, access: &Access, dims: &[Dim], depth: usize) -> Traffic {
         let is_plain = |index: &Value| matches!(self.traces[index.index()].maker, Some(OpKind::Index(_)));
+        let divisor = access.indices.last().and_then(|index| match self.traces[index.index()].maker? {
+            OpKind::Map(MapOp::Div, operands) if is_plain(&operands[0]) => self.traces[operands[1].index()].maker,
+            _ => None,
+        });
         Traffic {
+            sharers: match divisor {
+                Some(OpKind::Const(count)) => Count::Fixed(count.to_i64().clamp(1, i32::MAX.into()) as u32),
+                Some(OpKind::Len(dim)) => Count::Len(*dim),
+                _ => Count::Fixed(1),
+            },
             tile: self.repeated(dims, depth),
             param: access.param,
             along: access
@@ -246,8 +274,26 @@ impl<'k> Survey<'k> {
                 .and_then(|index| <[Dim; 1]>::try_from(&self.kernel.ty(*index).dims[..]).ok())
                 .map(|[dim]| dim),
             bytes: self.kernel.param(access.param).dtype.bytes(),
-            indices: access.indices.iter().map(|index| Some(*index).filter(|index| !is_plain(index))).collect(),
+            indices: access.indices.iter().map(|index| (!is_plain(index)).then(|| self.first_like(*index))).collect(),
             depths: Vec::new(),
+        }
+    }
+
+    /// The index of an earlier read that is computed just as `index` is, or else `index`.
+    fn first_like(&self, index: Value) -> Value {
+        let mut earlier = self.work.reads.iter().flat_map(|read| read.indices.iter().flatten().copied());
+        earlier.find(|other| self.is_like(*other, index, ALIKE_DEPTH)).unwrap_or(index)
+    }
+
+    fn is_like(&self, a: Value, b: Value, depth: u32) -> bool {
+        let all = |a: &[Value], b: &[Value]| depth > 0 && a.iter().zip(b).all(|(a, b)| self.is_like(*a, *b, depth - 1));
+        match (self.traces[a.index()].maker, self.traces[b.index()].maker) {
+            (Some(OpKind::Map(f, a)), Some(OpKind::Map(g, b))) if f == g => all(a, b),
+            (Some(OpKind::Read { access: a, .. }), Some(OpKind::Read { access: b, .. })) => {
+                a.param == b.param && all(&a.indices, &b.indices)
+            }
+            (Some(OpKind::Index(a)), Some(OpKind::Index(b))) | (Some(OpKind::Len(a)), Some(OpKind::Len(b))) => a == b,
+            _ => a == b,
         }
     }
 
@@ -304,7 +350,11 @@ impl<'k> Survey<'k> {
         for read in inputs.iter().filter_map(|input| self.traces[input.index()].read) {
             self.work.reads[read].depths.push(contracted.clone());
         }
-        let origins = inputs.map(|input| match self.traces[input.index()] {
+        let unspread = |input: Value| match self.traces[input.index()].maker {
+            Some(OpKind::Broadcast(source)) => *source,
+            _ => input,
+        };
+        let origins = inputs.map(|input| match self.traces[unspread(input).index()] {
             Trace { link: 1.., .. } => Origin::Product,
             Trace { maker: Some(OpKind::Read { .. }), .. }
                 if self.kernel.ty(input).dtype == by_group.unwrap_or(by_wave).input =>

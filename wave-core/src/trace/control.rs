@@ -225,7 +225,7 @@ impl Tracer {
         }
     }
 
-    fn open_frame(&mut self) -> u32 {
+    pub(super) fn open_frame(&mut self) -> u32 {
         if self.frames.len() > limits::NESTING {
             let message = format!("traced loops and `if`s are nested more than {} deep", limits::NESTING);
             self.outgrow(message, "join conditions with `&`, or choose values with `select`");
@@ -235,7 +235,7 @@ impl Tracer {
         self.clock
     }
 
-    fn close_frame(&mut self, id: u32, yields: &Snapshot) -> Block {
+    pub(super) fn close_frame(&mut self, id: u32, yields: &Snapshot) -> Block {
         if self.frame().id != id {
             self.fail(left_early());
             return Block::default();

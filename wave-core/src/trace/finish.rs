@@ -2,7 +2,7 @@
 
 use super::{Tracer, control, hidden};
 use crate::Result;
-use crate::ir::{Kernel, Value};
+use crate::ir::{Block, Kernel, Value};
 use std::collections::HashMap;
 
 impl Tracer {
@@ -15,7 +15,11 @@ impl Tracer {
         if let Some(error) = self.error {
             return Err(error);
         }
-        let (mut kernel, mut body) = (self.kernel, self.frames.swap_remove(0).block);
+        let body = self.frames.swap_remove(0).block;
+        if self.has_phases() { self.finish_phases(&body) } else { self.finish_body(self.kernel.clone(), body) }
+    }
+
+    pub(super) fn finish_body(&self, mut kernel: Kernel, mut body: Block) -> Result<Kernel> {
         // A view's unused indices would otherwise count as tiles, and give their dims a place in the grid.
         body.drop_unused(&mut vec![false; kernel.values.len()]);
         hidden::cover_writes(&mut body, &mut kernel.values);

@@ -8,6 +8,7 @@ mod finish;
 mod hidden;
 mod lengths;
 mod names;
+mod phases;
 mod view;
 
 pub(crate) use control::{OpenIf, OpenLoop, Site};
@@ -88,6 +89,7 @@ pub(crate) struct Tracer {
     marks: HashMap<Site, usize>,
     /// See [`Marks::masks`](crate::ir::Marks::masks).
     gradient_masks: Vec<Value>,
+    phases: phases::Phases,
     error: Option<Error>,
     /// Whether the error is that of a limit.
     too_large: bool,
@@ -144,6 +146,7 @@ impl Tracer {
             scratch: vec![],
             marks: HashMap::new(),
             gradient_masks: vec![],
+            phases: Default::default(),
             error: None,
             too_large: false,
         }
@@ -202,6 +205,12 @@ impl Tracer {
             let error = Error::new("a value is used outside the traced loop or `if` that made it")
                 .label(format!("it was made at {}", self.origins[value.index()].location))
                 .help("assign it to a `let mut` variable of the enclosing code, or carry it with `fold`");
+            let error = match self.has_phases() {
+                true => {
+                    error.help("assign it to a `let mut` variable of the same phase, or pass it on in a `Temporary`")
+                }
+                false => error,
+            };
             self.fail(error);
         }
         in_scope

@@ -1,14 +1,18 @@
 //! Attention as PyTorch and FlashAttention define it. Every kernel here is a few lines around [`Attention`].
 
 mod dropout;
+mod latent;
 mod online_softmax;
 mod paged;
 mod variants;
 mod varlen;
 
 pub use dropout::{dropout_attention, dropout_attention_with_bias};
+pub use latent::mla_decode;
 pub use online_softmax::{Attended, Attention, Position, Scores};
-pub use paged::{MAX, P, PAGE, S, check_pages, check_visible_pages, paged_attention};
+pub use paged::{
+    MAX, P, PAGE, S, check_pages, check_visible_pages, paged_attention, paged_prefill, scaled_paged_attention,
+};
 pub use variants::{DOCS, alibi_attention, document_attention};
 pub use varlen::{OFFSETS, TK, TQ, check_offsets, varlen_attention};
 

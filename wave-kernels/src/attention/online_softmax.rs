@@ -95,12 +95,21 @@ impl<'a, A: Float> Attention<'a, A> {
         k: &Memory<(B, HKV, N, D), T>,
         v: &Memory<(B, HKV, N, DV), T>,
     ) -> Attended<A> {
+        let q = q.split(H, (HKV, G));
+        self.over_products(|| mma(read(q), read(k), Scores::<A>::zeros()), || read(v))
+    }
+
+    /// The same, for products of queries and keys and for values that are computed in any way, such as from a quantised cache.
+    pub fn over_products<T: Float>(
+        self,
+        products: impl Fn() -> Scores<A>,
+        values: impl Fn() -> Register<(B, HKV, N, DV), T>,
+    ) -> Attended<A> {
         let Self { options, scale, changes, mask, dropout } = self;
         // Scores are in base 2, which `exp2` wants, unless a closure sees them: one near `f32::MIN` would overflow.
         let unit = if changes.is_empty() { LOG2_E } else { 1.0 };
-        let q = q.split(H, (HKV, G));
         let step = |Partial::<A> { top, total, acc }, _| {
-            let products = mma(read(q), read(k), Scores::<A>::zeros());
+            let products = products();
             let mut scores = match options.softcap {
                 // tanh(x) = 1 − 2 / (e²ˣ + 1) is off by 2⁻²³ of the cap, which is far less than rounding the weights costs.
                 Some(cap) if T::DTYPE.bytes() <= 2 && cap.abs() <= SMALL_CAP => {
@@ -124,7 +133,7 @@ impl<'a, A: Float> Attention<'a, A> {
             let weights = exp2(base_2(scores - new_top, unit));
             let total = sum_from(total * rescale, weights, N);
             let weights = dropout.map_or(weights, |(share, seed)| dropped(weights, share, seed));
-            Partial { top: new_top, total, acc: mma(weights.cast::<T>(), read(v), acc * rescale) }
+            Partial { top: new_top, total, acc: mma(weights.cast::<T>(), values(), acc * rescale) }
         };
         let merge = |earlier: Partial<A>, later: Partial<A>| {
             let top = maximum(earlier.top, later.top);

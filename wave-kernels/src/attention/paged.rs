@@ -1,6 +1,6 @@
-//! Decoding: one query for each sequence, over a cache that is kept in pages.
+//! Attention for the last tokens of each sequence, over a cache that is kept in pages.
 
-use super::{Attention, B, Causal, D, DV, G, H, HKV, M, N, Options};
+use super::{Attention, B, Causal, D, DV, G, H, HKV, M, N, OFFSETS, Options, Scores, TQ};
 use wave::prelude::*;
 use wave::{Error, Result};
 
@@ -35,20 +35,92 @@ pub fn paged_attention<T: Float<Accumulator: Float>>(
     scale: T::Accumulator,
     out: &mut Memory<(S, H, DV), T>,
 ) {
-    set_len(M, 1);
-    limit(N, read(seq_lens.rename(S, B)).scalar());
-    let q = q.rename(S, B).view((B, H, M, D), (B, H, D));
-    let mut page = read(block_table.rename(S, B)).broadcast((B, MAX, PAGE));
-    if let Some(keys) = options.finite_window() {
-        // A hidden key's weight is zero, but zero times a NaN is not. So it gets a page that reads as zeros.
-        let key = (index(MAX) * len(PAGE)).broadcast((B, MAX, PAGE)) + index(PAGE).broadcast((B, MAX, PAGE));
-        page = select(key.ge(len(N) - keys), page, -1);
+    let cache = Paged { keys: k_cache, values: v_cache, block_table, seq_lens };
+    write(cache.decode(options, q, scale).cast::<T>(), of_last_tokens(out));
+}
+
+/// [`paged_attention`] over caches of fp8, which stand for themselves times their scales. They are widened to `T`.
+#[wave]
+#[allow(clippy::too_many_arguments)]
+pub fn scaled_paged_attention<T: Float<Accumulator: Float>, Cache: Float>(
+    #[config] options: Options,
+    q: &Memory<(S, H, D), T>,
+    k_cache: &Memory<(P, PAGE, HKV, D), Cache>,
+    v_cache: &Memory<(P, PAGE, HKV, DV), Cache>,
+    block_table: &Memory<(S, MAX), i32>,
+    seq_lens: &Memory<(S,), i32>,
+    scale: T::Accumulator,
+    k_scale: T::Accumulator,
+    v_scale: T::Accumulator,
+    out: &mut Memory<(S, H, DV), T>,
+) {
+    let cache = Paged { keys: k_cache, values: v_cache, block_table, seq_lens };
+    write((cache.decode(options, q, scale * k_scale) * v_scale).cast::<T>(), of_last_tokens(out));
+}
+
+/// Causal attention for the last tokens of each sequence `s`, whose queries are `cu_seqlens_q[s]..cu_seqlens_q[s + 1]`. The caches
+/// are as [`scaled_paged_attention`] has them, of the type `T` or of fp8, and already hold those tokens. A query in no
+/// sequence keeps the `out` that it had.
+#[wave]
+#[allow(clippy::too_many_arguments)]
+pub fn paged_prefill<T: Float<Accumulator: Float>, Cache: Float>(
+    #[config] options: Options,
+    q: &Memory<(TQ, H, D), T>,
+    k_cache: &Memory<(P, PAGE, HKV, D), Cache>,
+    v_cache: &Memory<(P, PAGE, HKV, DV), Cache>,
+    block_table: &Memory<(S, MAX), i32>,
+    seq_lens: &Memory<(S,), i32>,
+    cu_seqlens_q: &Memory<(OFFSETS,), i32>,
+    scale: T::Accumulator,
+    k_scale: T::Accumulator,
+    v_scale: T::Accumulator,
+    out: &mut Memory<(TQ, H, DV), T>,
+) {
+    let cache = Paged { keys: k_cache, values: v_cache, block_table, seq_lens };
+    let q = q.segments(TQ, (B, M), cu_seqlens_q).permute((B, H, M, D));
+    let output = cache.attend(Options { causal: Some(Causal::BottomRight), ..options }, &q, scale * k_scale) * v_scale;
+    write(output.cast::<T>(), out.segments(TQ, (B, M), cu_seqlens_q).split(H, (HKV, G)));
+}
+
+struct Paged<'a, Cache: Float> {
+    keys: &'a Memory<(P, PAGE, HKV, D), Cache>,
+    values: &'a Memory<(P, PAGE, HKV, DV), Cache>,
+    block_table: &'a Memory<(S, MAX), i32>,
+    seq_lens: &'a Memory<(S,), i32>,
+}
+
+type Outputs<A> = Register<(B, HKV, G, M, DV), A>;
+
+impl<Cache: Float> Paged<'_, Cache> {
+    fn decode<T: Float, A: Float>(&self, options: Options, q: &Memory<(S, H, D), T>, scale: Scalar<A>) -> Outputs<A> {
+        set_len(M, 1);
+        let options = Options { causal: options.window.map(|_| Causal::BottomRight), ..options };
+        self.attend(options, &q.rename(S, B).view((B, H, M, D), (B, H, D)), scale)
     }
-    let k = k_cache.view((B, HKV, MAX, PAGE, D), (page, PAGE, HKV, D)).join((MAX, PAGE), N);
-    let v = v_cache.view((B, HKV, MAX, PAGE, DV), (page, PAGE, HKV, DV)).join((MAX, PAGE), N);
-    let options = Options { causal: options.window.map(|_| Causal::BottomRight), ..options };
-    let output = Attention::new(options, scale).over(&q, &k, &v).output();
-    write(output.cast::<T>(), out.rename(S, B).view((B, H, M, DV), (B, H, DV)).split(H, (HKV, G)));
+
+    fn attend<T: Float, A: Float>(
+        &self,
+        options: Options,
+        q: &Memory<(B, H, M, D), T>,
+        scale: Scalar<A>,
+    ) -> Outputs<A> {
+        limit(N, read(self.seq_lens.rename(S, B)).scalar());
+        let mut page = read(self.block_table.rename(S, B)).broadcast((B, MAX, PAGE));
+        if let Some(keys) = options.finite_window() {
+            // A hidden key's weight is zero, but zero times a NaN is not. So one that no query sees gets a page of zeros.
+            let key = (index(MAX) * len(PAGE)).broadcast((B, MAX, PAGE)) + index(PAGE).broadcast((B, MAX, PAGE));
+            page = select(key.gt(len(N) - len(M) - keys), page, -1);
+        }
+        let k = self.keys.view((B, HKV, MAX, PAGE, D), (page, PAGE, HKV, D)).join((MAX, PAGE), N);
+        let v = self.values.view((B, HKV, MAX, PAGE, DV), (page, PAGE, HKV, DV)).join((MAX, PAGE), N);
+        let q = q.split(H, (HKV, G));
+        let products = || mma(read(q), read(k).cast::<T>(), Scores::zeros());
+        Attention::new(options, scale).over_products(products, || read(v).cast::<T>()).output()
+    }
+}
+
+pub(super) fn of_last_tokens<T: Float>(out: Output<(S, H, DV), T>) -> Output<(B, HKV, G, M, DV), T> {
+    out.rename(S, B).view((B, H, M, DV), (B, H, DV)).split(H, (HKV, G))
 }
 
 /// Refuses a length that its row of `block_table` cannot hold, and a page in use that is not one of the cache's

@@ -12,6 +12,9 @@ macro_rules! with_type {
     ($T:ident: Number = $($rest:tt)*) => {
         with_type!([I8 i8, I16 i16, I32 i32, I64 i64,] "a number", $T = $($rest)*)
     };
+    ($T:ident: Wide = $($rest:tt)*) => {
+        with_type!(@match [F16 wave::f16, BF16 wave::bf16, F32 f32] "the f16, bf16 or f32", $T = $($rest)*)
+    };
     ($T:ident: Fp8 = $($rest:tt)*) => {
         with_type!(@match [
             F8E4M3 wave::f8E4M3, F8E5M2 wave::f8E5M2, F8E4M3Fnuz wave::f8E4M3FNUZ, F8E5M2Fnuz wave::f8E5M2FNUZ
@@ -38,7 +41,7 @@ macro_rules! with_type {
 /// Makes a kernel that takes one floating-point type, and perhaps the options that a function reads.
 macro_rules! of_floats {
     ($kernel:ident $(, $options:ident)?) => {
-        |given| Ok(with_type!(T: Float = given["dtype"] or DType::F16, crate::$kernel::<T>($($options(given)?)?).erased()))
+        |given: &Given| Ok(with_type!(T: Float = given["dtype"] or DType::F16, crate::$kernel::<T>($($options(given)?)?).erased()))
     };
 }
 
@@ -55,6 +58,16 @@ macro_rules! of_products {
     };
 }
 
+/// Makes a kernel that takes the type of its queries, and that of its cache: the same, or fp8.
+macro_rules! with_cache {
+    ($given:ident, $kernel:ident($($config:expr)?)) => {
+        Ok(with_type!(T: Wide = $given["dtype"] or DType::F16, match $given.dtype("cache_dtype", T::DTYPE)? == T::DTYPE {
+            true => crate::$kernel::<T, T>($($config)?).erased(),
+            false => with_type!(C: Fp8 = $given["cache_dtype"] or T::DTYPE, crate::$kernel::<T, C>($($config)?).erased()),
+        }))
+    };
+}
+
 const DTYPE: Setting = Setting { name: "dtype", default: "f16", help: "the inputs' element type" };
 const OUT_DTYPE: Setting =
     Setting { name: "out_dtype", default: "f32; i32 from i8, f64 from f64", help: "the output's element type" };
@@ -67,6 +80,18 @@ const SOFTCAP: Setting =
 const BIAS: Setting =
     Setting { name: "bias", default: "none", help: "the element type of the input bias, if there is one" };
 const EPSILON: Setting = Setting { name: "epsilon", default: "1e-5", help: "is added under the square root" };
+const CACHE_DTYPE: Setting =
+    Setting { name: "cache_dtype", default: "dtype", help: "the cache's element type, which may be fp8" };
+const K_SCALE: Setting = Setting { name: "k_scale", default: "1", help: "k_cache stands for itself times this" };
+const PAGED: &[Setting] = &[
+    DTYPE,
+    SCALE,
+    Setting { help: "how many of the last keys a query sees", ..WINDOW },
+    SOFTCAP,
+    CACHE_DTYPE,
+    K_SCALE,
+    Setting { name: "v_scale", default: "1", help: "v_cache stands for itself times this" },
+];
 const ATTENTION: &[Setting] = &[DTYPE, SCALE, CAUSAL, WINDOW, SOFTCAP];
 
 /// Every kernel.
@@ -91,6 +116,27 @@ pub const ALL: &[Entry] = &[
         settings: &[DTYPE, MMA, OUT_DTYPE],
         optional: &[],
         make: of_products!(batched_gemm),
+    },
+    Entry {
+        name: "int4_gemm",
+        summary: "gemm where b holds two weights in a byte, each (nibble - zero) * the scale of its group",
+        settings: &[DTYPE, Setting { name: "zeros", default: "none, for 8", help: "u8 if there is an input zeros" }],
+        optional: &["zeros"],
+        make: int4_gemm,
+    },
+    Entry {
+        name: "mxfp4_gemm",
+        summary: "gemm where b holds two e2m1 weights in a byte, with an e8m0 scale for each 32",
+        settings: &[DTYPE],
+        optional: &[],
+        make: |given| Ok(with_type!(T: Wide = given["dtype"] or DType::F16, crate::mxfp4_gemm::<T>().erased())),
+    },
+    Entry {
+        name: "block_fp8_gemm",
+        summary: "gemm on fp8 inputs, with a scale for each 1 x 128 of a and each 128 x 128 of b",
+        settings: &[Setting { default: "f8E4M3", ..DTYPE }, Setting { default: "bf16", ..OUT_DTYPE }],
+        optional: &[],
+        make: block_fp8_gemm,
     },
     Entry {
         name: "softmax",
@@ -159,9 +205,48 @@ pub const ALL: &[Entry] = &[
     Entry {
         name: "paged_attention",
         summary: "attention for the last token of each sequence, over a cache in pages",
-        settings: &[DTYPE, SCALE, Setting { help: "how many of the last keys a query sees", ..WINDOW }, SOFTCAP],
+        settings: PAGED,
         optional: &[],
-        make: of_floats!(paged_attention, decoding_options),
+        make: paged_attention,
+    },
+    Entry {
+        name: "paged_prefill",
+        summary: "causal attention for the last tokens of each sequence, over a cache in pages",
+        settings: PAGED,
+        optional: &[],
+        make: |given| with_cache!(given, paged_prefill(decoding_options(given)?)),
+    },
+    Entry {
+        name: "mla_decode",
+        summary: "paged_attention where all heads share one cache, and a value is the first DV elements of its key",
+        settings: &[DTYPE, SCALE, CACHE_DTYPE, Setting { help: "the cache stands for itself times this", ..K_SCALE }],
+        optional: &[],
+        make: |given| with_cache!(given, mla_decode()),
+    },
+    Entry {
+        name: "gated_delta_rule",
+        summary: "linear attention whose state decays by exp(g), and moves a share beta of the way to each value",
+        settings: &[
+            DTYPE,
+            Setting { help: "multiplies each output", ..SCALE },
+            Setting { name: "initial", default: "none", help: "f32 if there is an input initial" },
+        ],
+        optional: &["initial"],
+        make: gated_delta_rule,
+    },
+    Entry {
+        name: "moe",
+        summary: "the sum of share * down(silu(gate.x) * (up.x)) over each token's experts",
+        settings: &[DTYPE],
+        optional: &[],
+        make: |given| Ok(with_type!(T: Wide = given["dtype"] or DType::F16, crate::moe::<T>().erased())),
+    },
+    Entry {
+        name: "mxfp4_moe",
+        summary: "moe with weights and scales as mxfp4_gemm takes them",
+        settings: &[DTYPE],
+        optional: &[],
+        make: |given| Ok(with_type!(T: Wide = given["dtype"] or DType::F16, crate::mxfp4_moe::<T>().erased())),
     },
     Entry {
         name: "rms_norm",
@@ -222,6 +307,39 @@ pub const ALL: &[Entry] = &[
         make: of_floats!(sample),
     },
 ];
+
+fn paged_attention(given: &Given) -> Result<AnyKernel> {
+    let dtype = given.dtype("dtype", DType::F16)?;
+    let is_plain =
+        given.dtype("cache_dtype", dtype)? == dtype && given.text("k_scale").or(given.text("v_scale")).is_none();
+    match is_plain {
+        true => (of_floats!(paged_attention, decoding_options))(given),
+        false => with_cache!(given, scaled_paged_attention(decoding_options(given)?)),
+    }
+}
+
+fn gated_delta_rule(given: &Given) -> Result<AnyKernel> {
+    Ok(with_type!(T: Wide = given["dtype"] or DType::F16, match given.text("initial") {
+        None => crate::gated_delta_rule::<T>().erased(),
+        Some("f32") => crate::gated_delta_rule_from::<T>().erased(),
+        Some(other) => return Err(Error::new(format!("`initial` must be `f32`, not `{other}`"))),
+    }))
+}
+
+fn int4_gemm(given: &Given) -> Result<AnyKernel> {
+    Ok(with_type!(T: Wide = given["dtype"] or DType::F16, match given.text("zeros") {
+        None => crate::int4_gemm::<T>().erased(),
+        Some("u8") => crate::int4_gemm_with_zeros::<T>().erased(),
+        Some(other) => return Err(Error::new(format!("`zeros` must be `u8`, not `{other}`"))),
+    }))
+}
+
+fn block_fp8_gemm(given: &Given) -> Result<AnyKernel> {
+    fn of<T: Float>(given: &Given) -> Result<AnyKernel> {
+        Ok(with_type!(Out: Wide = given["out_dtype"] or DType::BF16, crate::block_fp8_gemm::<T, Out>().erased()))
+    }
+    with_type!(T: Fp8 = given["dtype"] or DType::F8E4M3, of::<T>(given))
+}
 
 fn attention(given: &Given) -> Result<AnyKernel> {
     fn of<T: Float<Accumulator: Float>>(given: &Given, options: Options) -> Result<AnyKernel> {

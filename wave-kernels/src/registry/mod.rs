@@ -6,6 +6,7 @@ mod entries;
 pub use entries::ALL;
 
 use crate::attention::{Options, check_offsets, check_visible_pages};
+use crate::moe::check_experts;
 use std::str::FromStr;
 use wave::{AnyKernel, AnyTensor, Constraints, DType, Error, Result};
 
@@ -47,8 +48,8 @@ pub struct Built {
     epsilon: f64,
     base: f64,
     dropout: f64,
-    /// The scalars of `sample`.
-    sampling: [(&'static str, f64); 4],
+    /// The scalars of `sample`, and the scales of a cache.
+    others: [(&'static str, f64); 6],
     /// The options that say which pages a query sees.
     window: Options,
 }
@@ -90,22 +91,17 @@ impl Entry {
         let top_p = given.number("top_p", "a number above 0 and at most 1", |p: &f64| *p as f32 > 0.0 && *p <= 1.0)?;
         // A scalar passes through an `f64`.
         let seed = given.number("seed", "a whole number from 0 to 2^53", |seed: &u64| *seed <= 1 << 53)?;
-        let sampling = [
+        let cache_scale = |name| given.number(name, "a finite number", |scale: &f64| (*scale as f32).is_finite());
+        let others = [
+            ("k_scale", cache_scale("k_scale")?.unwrap_or(1.0)),
+            ("v_scale", cache_scale("v_scale")?.unwrap_or(1.0)),
             ("temperature", given.not_negative("temperature")?.unwrap_or(1.0)),
             ("top_k", top_k.unwrap_or(0).into()),
             ("top_p", top_p.unwrap_or(1.0)),
             ("seed", seed.unwrap_or(0) as f64),
         ];
         let dropout = given.number("dropout", "a number from 0 to 1", |share: &f64| (0.0..=1.0).contains(share))?;
-        Ok(Built {
-            kernel,
-            scale,
-            epsilon,
-            base: base.unwrap_or(1e4),
-            dropout: dropout.unwrap_or(0.1),
-            sampling,
-            window,
-        })
+        Ok(Built { kernel, scale, epsilon, base: base.unwrap_or(1e4), dropout: dropout.unwrap_or(0.1), others, window })
     }
 }
 
@@ -117,11 +113,11 @@ impl Built {
             "epsilon" => Some(self.epsilon),
             "base" => Some(self.base),
             "dropout" => Some(self.dropout),
-            _ => self.sampling.iter().find(|scalar| scalar.0 == name).map(|scalar| scalar.1),
+            _ => self.others.iter().find(|scalar| scalar.0 == name).map(|scalar| scalar.1),
         }
     }
 
-    /// Refuses offsets, lengths and page numbers that point outside the tensors, which `input` gives by name. It
+    /// Refuses offsets, lengths, experts and page numbers that point outside the tensors, which `input` gives by name. It
     /// copies those to the host, and so waits for a GPU. A wrong shape or type is left for the launch to report.
     pub fn check<'a>(&self, input: impl Fn(&str) -> Option<&'a AnyTensor>) -> Result<()> {
         let ranked = |name, rank| input(name).filter(|tensor| tensor.shape().len() == rank);
@@ -132,7 +128,10 @@ impl Built {
                 check_offsets(name, &values(offsets)?, packed.shape()[0])?;
             }
         }
-        match (indices("block_table", 2), indices("seq_lens", 1), ranked("k_cache", 4)) {
+        if let (Some(experts), Some(weights)) = (indices("experts", 2), ranked("down", 3)) {
+            check_experts(&values(experts)?, experts.shape()[1], weights.shape()[0])?;
+        }
+        match (indices("block_table", 2), indices("seq_lens", 1), ranked("k_cache", 4).or(ranked("cache", 3))) {
             (Some(table), Some(lengths), Some(cache)) if table.shape()[0] == lengths.shape()[0] => {
                 let (pages, page_size) = (cache.shape()[0], cache.shape()[1]);
                 check_visible_pages(self.window, &values(table)?, &values(lengths)?, pages, page_size)

@@ -111,6 +111,8 @@ fn tiling_of_class(
         *bound = bound.and_then(class_of);
     }
     let (mut tiling, given) = (Tiling::choose(kernel, settings, target, &bounds)?, sizes(kernel, settings)?);
+    // The class's lengths are not those of every launch that it serves.
+    tiling.has_small_temporaries = false;
     let of_subkernels = tiling.subkernels.iter_mut().map(|own| &mut own.dims);
     for (i, cut) in of_subkernels.chain([&mut tiling.dims]).flat_map(|dims| dims.iter_mut().enumerate()) {
         cut.size = cut.size.filter(|_| !dynamic[i] || given.iter().any(|(dim, _)| dim.index() == i));

@@ -1,6 +1,10 @@
 //! What the library's kernels should give, a row at a time, in plain float64 that shares nothing with them.
 
-use crate::host::Tensors;
+mod layers;
+
+pub use layers::probed_state;
+
+use crate::host::{HostTensor, Tensors};
 use std::ops::Range;
 use wave::DType;
 use wave_core::Literal;
@@ -74,14 +78,17 @@ pub fn row(kernel: &str, settings: &[(String, String)], inputs: &Tensors, index:
                 scoring.visible(token - queries.start, queries.len(), keys.len()).map(|n| [keys.start + n, group]);
             weighted_mean(seen.map(|at| (scoring.score(&q, &values("k", &at)), values("v", &at))), len("v", 2))
         }
-        ("paged_attention", &[s, h]) => {
-            let scoring = Scoring { causal: Some(Causal::BottomRight), ..Scoring::read(settings) };
-            let (q, pages, page_size) = (values("q", index), values("block_table", &[s]), len("k_cache", 1));
-            let seen = scoring.visible(0, 1, values("seq_lens", &[s])[0] as usize).map(|n| {
-                let at = [pages[n / page_size] as usize, n % page_size, h / (len("q", 1) / len("k_cache", 2))];
-                (scoring.score(&q, &values("k_cache", &at)), values("v_cache", &at))
-            });
-            weighted_mean(seen, len("v_cache", 3))
+        ("paged_attention" | "mla_decode", &[s, _]) => paged_row(settings, inputs, index, s, [0, 1]),
+        ("paged_prefill", &[token, _]) => {
+            let offsets: Vec<_> = values("cu_seqlens_q", &[]).into_iter().map(|offset| offset as usize).collect();
+            let s = offsets.windows(2).position(|ends| (ends[0]..ends[1]).contains(&token))?;
+            paged_row(settings, inputs, index, s, [token - offsets[s], offsets[s + 1] - offsets[s]])
+        }
+        ("int4_gemm" | "mxfp4_gemm" | "block_fp8_gemm", &[m]) => layers::quantised_row(kernel, inputs, m),
+        ("moe" | "mxfp4_moe", &[token]) => layers::experts_row(inputs, token),
+        ("gated_delta_rule", &[b, t, h]) => {
+            let scale = number(settings, "scale").unwrap_or((len("q", 3) as f64).sqrt().recip());
+            probed_state(inputs, [b, t + 1, h], values("q", index).iter().map(|q| q * scale).collect())
         }
         ("rms_norm" | "layer_norm", &[r]) => {
             let (x, count) = (values("x", &[r]), len("x", 1) as f64);
@@ -107,11 +114,51 @@ pub fn row(kernel: &str, settings: &[(String, String)], inputs: &Tensors, index:
     })
 }
 
+/// [`row`], for an output whose rows have this `width`, which no input of `mla_decode` gives.
+pub fn row_of_width(
+    kernel: &str,
+    settings: &[(String, String)],
+    inputs: &Tensors,
+    index: &[usize],
+    width: usize,
+) -> Option<Vec<f64>> {
+    let mut row = row(kernel, settings, inputs, index)?;
+    row.truncate(if kernel == "mla_decode" { width } else { usize::MAX });
+    Some(row)
+}
+
+/// Attention over pages for the query at `index`, which is this one of so many last tokens of sequence `s`. With one cache,
+/// the values are whole keys.
+fn paged_row(
+    settings: &[(String, String)],
+    inputs: &Tensors,
+    index: &[usize],
+    s: usize,
+    [query, queries]: [usize; 2],
+) -> Vec<f64> {
+    let scoring = Scoring { causal: Some(Causal::BottomRight), ..Scoring::read(settings) };
+    let (q, pages) = (inputs["q"].values(index), inputs["block_table"].values(&[s]));
+    let [keys, values] = [("k_cache", "k_scale"), ("v_cache", "v_scale")].map(|(name, scale)| {
+        let (cache, scale) = inputs.get(name).map_or_else(|| (&inputs["cache"], "k_scale"), |cache| (cache, scale));
+        (cache, number(settings, scale).unwrap_or(1.0))
+    });
+    let token = |(cache, scale): (&HostTensor, f64), n: usize| {
+        let head = (cache.shape.len() == 4).then(|| index[1] / (inputs["q"].shape[1] / cache.shape[2]));
+        let at = [pages[n / cache.shape[1]] as usize, n % cache.shape[1]].into_iter().chain(head);
+        cache.values(&Vec::from_iter(at)).iter().map(|x| x * scale).collect::<Vec<_>>()
+    };
+    let seen = scoring.visible(query, queries, inputs["seq_lens"].values(&[s])[0] as usize);
+    weighted_mean(
+        seen.map(|n| (scoring.score(&q, &token(keys, n)), token(values, n))),
+        values.0.shape[values.0.shape.len() - 1],
+    )
+}
+
 /// The largest [`error`] of a row that is right: what rounding the output, and the weights of attention, can cause.
 pub fn tolerance(kernel: &str, input: DType, output: DType) -> f64 {
     match kernel {
         // Hopper sums a few fp8 products at a time with about 13 bits.
-        "gemm" | "batched_gemm" if input.is_fp8() => rounding(output).max(1e-3),
+        "gemm" | "batched_gemm" | "block_fp8_gemm" if input.is_fp8() => rounding(output).max(1e-3),
         "gemm" | "batched_gemm" | "softmax" | "rms_norm" | "layer_norm" | "rotary" | "swiglu" => rounding(output),
         _ if input.is_fp8() => rounding(input).max(rounding(output)),
         _ => 3.0 * rounding(input).max(rounding(output)),
@@ -255,7 +302,12 @@ impl Scoring {
 pub fn operations(kernel: &str, settings: &[(String, String)], inputs: &Tensors) -> Option<f64> {
     let shape = |name: &str| inputs[name].shape.iter().map(|&len| len as f64).collect::<Vec<_>>();
     match kernel {
-        "gemm" => Some(2.0 * shape("a").iter().product::<f64>() * shape("b")[0]),
+        "moe" | "mxfp4_moe" => {
+            Some(3.0 * shape("x").iter().product::<f64>() * shape("experts")[1] * shape("gate_up")[1])
+        }
+        "gemm" | "int4_gemm" | "mxfp4_gemm" | "block_fp8_gemm" => {
+            Some(2.0 * shape("a").iter().product::<f64>() * shape("b")[0])
+        }
         "vanilla_attention" => {
             let (q, v) = (shape("q"), shape("v"));
             Some(2.0 * q[0] * q[1] * v[2] * (q[2] + v[1]))
