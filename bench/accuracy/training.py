@@ -18,7 +18,9 @@ import wave_rs.transformers  # noqa: F401
 from transformers import LlamaConfig, LlamaForCausalLM
 
 SPAN = 10
-LIMIT = 0.02
+LIMIT = 0.01
+# At 10⁻³, or with no warm-up, training is chaotic: PyTorch's own kernels then part from each other by up to 4%.
+RATE, WARM_UP = 3e-4, 50
 TIMED_LENGTH = 4096
 
 
@@ -26,7 +28,8 @@ def trainer(model: Any, attention: str) -> Callable[[torch.Tensor], float]:
     """Takes a step with a copy of `model`, in mixed precision, and gives its loss."""
     model = copy.deepcopy(model).train()
     model.set_attn_implementation(attention)
-    optimiser = torch.optim.AdamW(model.parameters(), lr=1e-3)
+    optimiser = torch.optim.AdamW(model.parameters(), lr=RATE)
+    schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda step: min(1, (step + 1) / WARM_UP))
 
     def step(tokens: torch.Tensor) -> float:
         with torch.autocast(tokens.device.type, torch.bfloat16):
@@ -35,6 +38,7 @@ def trainer(model: Any, attention: str) -> Callable[[torch.Tensor], float]:
         loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimiser.step()
+        schedule.step()
         return float(loss.detach())
 
     return step
