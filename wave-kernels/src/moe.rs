@@ -104,9 +104,12 @@ pub fn mixture<F: Float>(
         write(sums.cast::<F>(), results.output().segments(Rows, (E, M), &offsets.input()));
     });
     phase(|| {
-        let row = read(rows.input());
-        let parts = read(results.input().view((T, TOP, C), (row, C))).cast::<f32>();
-        write(sum(parts * select(row.ge(0), read(shares), 0.0), TOP).cast::<F>(), out);
+        let mut total = Register::<(T, C), f32>::zeros();
+        for choice in range(0, len(TOP)) {
+            let (row, share) = (read(rows.input().view((T,), (T, choice))), read(shares.view((T,), (T, choice))));
+            total += read(results.input().view((T, C), (row, C))).cast::<f32>() * select(row.ge(0), share, 0.0);
+        }
+        write(total.cast::<F>(), out);
     });
 }
 

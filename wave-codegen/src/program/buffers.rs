@@ -118,9 +118,8 @@ impl Program {
         let copier = self.rings.iter().map(|ring| ring.copier).max().filter(|_| matches!(self.waves, 8 | 12 | 16))?;
         Some(match copier {
             Copier::Handover | Copier::Tma => self.target.least_registers(),
-            // Those of more warpgroups have none to spare.
-            Copier::CpAsync if self.waves > 2 * GROUP_WAVES => 56,
-            Copier::CpAsync | Copier::Registers => 88,
+            Copier::CpAsync => self.target.copying_registers(self.waves),
+            Copier::Registers => self.target.copying_registers(2 * GROUP_WAVES),
         })
     }
 

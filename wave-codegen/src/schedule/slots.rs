@@ -6,8 +6,9 @@
 
 use crate::memory::bytes_needed;
 use crate::passes::Attempt;
-use crate::program::{Block, BufferId, Copier, Kind, Program, RingId};
+use crate::program::{Block, BufferId, Copier, Kind, Op, Program, RingId};
 use wave_core::Result;
+use wave_core::target::GROUP_WAVES;
 
 /// Deeper rings hide no more latency. The rings of a chain of products share this count.
 const DEEPEST_DEFAULT: u32 = 8;
@@ -29,6 +30,13 @@ pub(crate) fn share_out_memory(program: &mut Program, attempt: &Attempt) -> Resu
         .sum();
     let streaming = if only_streams(program) { STREAMED_BYTES / step_bytes.max(1) } else { u32::MAX };
     let deepest = (DEEPEST_DEFAULT / links.len().max(1) as u32).min(streaming).max(3);
+    let is_once_a_tile = program.rings.iter().all(|ring| ring.depth <= u32::from(program.grid.persistent));
+    // A lone warpgroup that works on tiles of its own gains more from neighbours on its compute unit than from slots.
+    if stages.is_none() && program.waves <= GROUP_WAVES && is_once_a_tile && program.body.any(multiplies_without_rings)
+    {
+        set_staging(program, 1);
+        return Ok(());
+    }
     // A tile that the first and the last product both read is held for two steps, so a third is on its way.
     let spans = |ring: &RingId| program.rings[*ring].span[0] < program.rings[*ring].span[1];
     let is_held_long = inner.iter().any(spans);
@@ -64,6 +72,14 @@ pub(crate) fn share_out_memory(program: &mut Program, attempt: &Attempt) -> Resu
 fn stores_in_steps(program: &Program) -> bool {
     let stores = |step: &Block| step.any(|op| matches!(op.kind, Kind::StoreBulk(..)));
     program.body.any(|op| op.as_loop().is_some_and(|it| it.is_innermost() && stores(it.body())))
+}
+
+/// Whether `op` is an innermost loop that has products, and takes nothing from the producer.
+fn multiplies_without_rings(op: &Op) -> bool {
+    let step = op.as_loop().filter(|it| it.is_innermost()).map(|it| it.body());
+    step.is_some_and(|step| {
+        step.any(Op::is_asynchronous_product) && !step.any(|op| matches!(op.kind, Kind::RingWait(_)))
+    })
 }
 
 fn only_streams(program: &Program) -> bool {

@@ -55,7 +55,10 @@ impl Tiler<'_, '_> {
     /// Builds the whole program: the grid, and the kernel's body inside it.
     pub(super) fn workgroups(&mut self) -> Result<()> {
         let settings = self.request.settings;
-        let products = Usage::of(self.kernel).products.len();
+        let usage = Usage::of(self.kernel);
+        let (products, first) = (usage.products.len(), usage.products.first());
+        // Products side by side, such as a gate and its values, reuse their inputs as one does.
+        let is_plain = first.is_some_and(|first| usage.products.iter().all(|it| it.contracted == first.contracted));
         let mut axes = self.axes();
         let tiles = product(axes.iter().map(|axis| axis.count.clone()));
         let cluster = self.cluster(&mut axes)?;
@@ -74,7 +77,7 @@ impl Tiler<'_, '_> {
         self.b.program.grid = Grid { workgroups, persistent, cluster: size };
 
         let work = |tiler: &mut Self, unit: Value| {
-            let mut numbers = match (uneven, settings.group.unwrap_or(if products == 1 { DEFAULT_GROUP } else { 0 })) {
+            let mut numbers = match (uneven, settings.group.unwrap_or(if is_plain { DEFAULT_GROUP } else { 0 })) {
                 (Some(axis), _) => tiler.longest_first(unit, &axes, axis, &unevenness.growing),
                 (None, group) if group > 1 && axes.len() > 1 => tiler.grouped(unit, &axes, group),
                 _ => tiler.digits(unit, &axes.iter().collect::<Vec<_>>()),

@@ -128,6 +128,12 @@ impl Description {
         24
     }
 
+    /// The registers of a producer's thread that copies with `cp.async`, beside `waves` that compute. More than two
+    /// warpgroups have few to spare.
+    pub fn copying_registers(&self, waves: u32) -> u32 {
+        if waves > 2 * GROUP_WAVES { 56 } else { 88 }
+    }
+
     /// The registers of each thread of a workgroup of `waves`.
     pub fn registers_of(&self, waves: u32) -> u32 {
         self.thread_registers.min(self.unit_registers / (waves.next_multiple_of(self.simds) * self.wave_size))

@@ -10,7 +10,7 @@
 //!
 //! So the larger tile wins, unless it leaves compute units idle. The figures only rank tilings. They are no timings.
 
-use super::work::{Multiply, Origin, Repeated, Splittable, Steps, Traffic, Work};
+use super::work::{Multiply, Origin, Repeated, Splittable, Steps, Traffic, VectorWork, Work};
 use super::{DimTiling, Role};
 use crate::ir::Dim;
 use crate::target::{Description, GROUP_WAVES, Instruction, Issue, widest_wgmma};
@@ -34,6 +34,8 @@ const SPILLING: f64 = 1.5;
 const BEARABLE_SPILLS: f64 = 1.1;
 /// The share of a chain's vector work that no MFMA hides on AMD, unless its loop is rotated.
 const UNHIDDEN: f64 = 0.4;
+/// About how many packed numbers one instruction widens or scales.
+const PACKED_AT_ONCE: f64 = 4.0;
 /// The stages that TMA's rings get if there is room, and the most workgroups that share a compute unit.
 const DEEPEST_RING: f64 = 8.0;
 const MOST_RESIDENT: f64 = 4.0;
@@ -118,8 +120,12 @@ impl Candidate<'_> {
     /// How many times it needs the registers that a thread can have.
     pub fn register_excess(&self) -> f64 {
         let has_producer_group = self.target.tma && self.waves > GROUP_WAVES;
+        // A chain's loop is planned to fit what is left.
+        let is_gathered = |read: &Traffic| read.is_gathered && self.is_input(read, |product| &product.sides);
+        let gathers = self.work.products.iter().all(|it| !it.chained) && self.reads().any(is_gathered);
+        let producer = if gathers { self.target.copying_registers(self.waves) } else { self.target.least_registers() };
         let room = match has_producer_group {
-            true => self.target.registers_beside_producer(self.waves, self.target.least_registers()),
+            true => self.target.registers_beside_producer(self.waves, producer),
             false => self.target.registers_of(self.waves),
         };
         // The widest `wgmma` must fit the registers that a thread is launched with.
@@ -163,7 +169,10 @@ impl Candidate<'_> {
     /// The bytes that come from or go to the device's memory. L2 serves most of what a second workgroup reads.
     fn memory_bytes(&self) -> f64 {
         const READ_AGAIN: f64 = 0.12;
-        let each = self.reads().chain(&self.work.writes).map(|traffic| {
+        // Several reads of one tensor most likely take different parts of it.
+        let is_first = |at: usize, read: &Traffic| self.work.reads[..at].iter().all(|other| other.param != read.param);
+        let reads = self.work.reads.iter().enumerate().filter(|(at, read)| is_first(*at, read)).map(|(_, read)| read);
+        let each = reads.chain(&self.work.writes).map(|traffic| {
             let size = self.sizes[traffic.param.index()];
             let is_shared =
                 |dim: &Dim| self.dims[dim.index()].role == Role::Workgroup && !traffic.tile.dims.contains(dim);
@@ -275,7 +284,8 @@ impl Candidate<'_> {
         let each = self.work.vector.iter().map(|work| (self.runs(&work.tile), work)).filter(|(runs, _)| wanted(*runs));
         // An operation on a small tile still takes an instruction in every wave.
         let elements = |dims: &[Dim]| if dims.is_empty() { 0.0 } else { self.elements(dims).max(self.threads()) };
-        let total: f64 = each.map(|(runs, work)| runs * elements(&work.tile.dims) * f64::from(work.weight)).sum();
+        let weight = |work: &VectorWork| f64::from(work.weight) / if work.packed { PACKED_AT_ONCE } else { 1.0 };
+        let total: f64 = each.map(|(runs, work)| runs * elements(&work.tile.dims) * weight(work)).sum();
         total / f64::from(self.target.rates.vector)
     }
 

@@ -2,7 +2,7 @@
 
 use super::cost::{Candidate, DISPATCH_OVERHEAD, GROUP_ROWS, LINE_BYTES};
 use super::defaults::Chooser;
-use super::work::{Count, Multiply, Origin, Splittable, Traffic, Work};
+use super::work::{Count, Multiply, Origin, Splittable, Steps, Traffic, Work};
 use super::{DimTiling, Draft, Role, waves};
 use crate::ir::{Dim, Param, ParamInfo};
 use crate::target::Description;
@@ -96,7 +96,7 @@ impl<'a> Search<'a> {
                     self.explore(start, 0, &mut best);
                 }
             }
-            if best.as_ref().is_some_and(|choice| choice.excess <= 1.0) {
+            if best.as_ref().is_some_and(|choice| choice.excess <= 1.0 && !self.is_starved(choice)) {
                 break;
             }
         }
@@ -109,6 +109,13 @@ impl<'a> Search<'a> {
             }
         }
         Ok(best)
+    }
+
+    /// Whether `choice` leaves most compute units idle for the length of a recurrence, which no split can share out. Cutting
+    /// its state may then pay, though some products are repeated.
+    fn is_starved(&self, choice: &Choice) -> bool {
+        let recurs = |product: &Multiply| product.chained && matches!(product.tile.loops[..], [Steps::UpTo(..)]);
+        self.work.products.iter().any(recurs) && self.candidate(&choice.dims).room_for_parts() > 1
     }
 
     /// The clocks that it takes to move each tensor once.

@@ -89,6 +89,8 @@ pub(super) struct Traffic {
     pub sharers: Count,
     /// The index of each axis, unless it only counts along a dim.
     pub indices: Vec<Option<Value>>,
+    /// Whether a table gives each of its rows, so that they form no box.
+    pub is_gathered: bool,
     /// The contracted dims of each product that takes the tile as it is read.
     pub depths: Vec<Vec<Dim>>,
 }
@@ -114,6 +116,8 @@ pub(super) struct VectorWork {
     pub weight: u32,
     /// Whether it follows a product.
     pub dependent: bool,
+    /// Whether it widens or scales packed numbers, of which an instruction takes several.
+    pub packed: bool,
 }
 
 /// What the survey knows of a value.
@@ -126,6 +130,8 @@ struct Trace<'k> {
     link: u32,
     /// Whether it is a product's sums, perhaps scaled or carried.
     is_sums: bool,
+    /// Whether it comes from a read in which neighbours share an element.
+    is_packed: bool,
     /// The place among the reads, if it is one.
     read: Option<usize>,
 }
@@ -199,7 +205,8 @@ impl<'k> Survey<'k> {
                     let is_same =
                         |old: &Traffic| (old.param, &old.tile, &old.indices) == (read.param, &read.tile, &read.indices);
                     let place = self.work.reads.iter().position(is_same).unwrap_or(self.work.reads.len());
-                    self.traces[op.results[0].index()].read = Some(place);
+                    let trace = &mut self.traces[op.results[0].index()];
+                    (trace.read, trace.is_packed) = (Some(place), !matches!(read.sharers, Count::Fixed(1)));
                     if place == self.work.reads.len() {
                         self.work.reads.push(read);
                     }
@@ -235,6 +242,7 @@ impl<'k> Survey<'k> {
             depth: depth.min(self.loops.len()),
             link: inputs().map(|input| input.link).max().unwrap_or(0),
             is_sums: operands.iter().any(keeps_sums),
+            is_packed: inputs().any(|input| input.is_packed),
             read: None,
         }
     }
@@ -251,7 +259,8 @@ impl<'k> Survey<'k> {
     }
 
     fn vector(&mut self, dims: &[Dim], trace: Trace, weight: u32) {
-        self.work.vector.push(VectorWork { tile: self.repeated(dims, trace.depth), weight, dependent: trace.link > 0 });
+        let (tile, dependent) = (self.repeated(dims, trace.depth), trace.link > 0);
+        self.work.vector.push(VectorWork { tile, weight, dependent, packed: trace.is_packed && !dependent });
     }
 
     fn traffic(&self, access: &Access, dims: &[Dim], depth: usize) -> Traffic {
@@ -260,7 +269,12 @@ impl<'k> Survey<'k> {
             OpKind::Map(MapOp::Div, operands) if is_plain(&operands[0]) => self.traces[operands[1].index()].maker,
             _ => None,
         });
+        let is_listed = |index: &Value| {
+            let Trace { read, is_packed, .. } = self.traces[index.index()];
+            read.is_some() && !is_packed
+        };
         Traffic {
+            is_gathered: access.indices.iter().any(is_listed),
             sharers: match divisor {
                 Some(OpKind::Const(count)) => Count::Fixed(count.to_i64().clamp(1, i32::MAX.into()) as u32),
                 Some(OpKind::Len(dim)) => Count::Len(*dim),

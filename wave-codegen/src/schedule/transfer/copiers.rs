@@ -164,7 +164,8 @@ impl<'a> Chooser<'a, '_> {
         };
         let (copier, boxed) = match self.as_box(source, &layout, context) {
             Ok(boxed) => (Copier::Tma, Some(boxed)),
-            Err(_) if ty.dims.len() == 1 => return None,
+            // A few scales in each row are as well fetched into registers, and need no producer's threads.
+            Err(_) if ty.dims.len() == 1 || layout.row_bytes() < VECTOR_BYTES => return None,
             Err(why) => {
                 let copier = self.by_threads(source, &layout, context).filter(|copier| *copier == Copier::CpAsync);
                 self.explain(source, source.location, why, copier);
