@@ -35,6 +35,7 @@ dims! {
     L = 64,
 }
 
+type Keys<F> = Memory<(B, T, H, D), F>;
 type Square<Row, Column, F> = Register<(B, H, Chunks, Row, Column), F>;
 
 /// For each token, `S ← exp(g)·S`, then `S ← S + k ⊗ beta·(v − k·S)`, and `out = scale·q·S`. `S` starts as zeros and ends in `state`.
@@ -135,7 +136,7 @@ fn invert<W: Float>(below: Square<I, J, f32>) -> Square<I, J, f32> {
 #[wave(helper)]
 fn recur<F: Float>(
     prepared: &Prepared<F>,
-    [q, k]: [&Memory<(B, T, H, D), F>; 2],
+    [q, k]: [&Keys<F>; 2],
     v: &Memory<(B, T, H, DV), F>,
     initial: Register<(B, H, D, DV), f32>,
     scale: Scalar<f32>,

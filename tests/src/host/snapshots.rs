@@ -99,7 +99,9 @@ fn library(target: Target) -> Outcome<Vec<AnyKernel>> {
     let each = wave_kernels::registry::ALL.iter().map(|entry| {
         let sizes = match entry.name {
             "vanilla_attention" => "K1=128 N=128",
-            "paged_attention" => "D=128 DV=128 H=32 HKV=8",
+            "paged_attention" | "paged_prefill" => "D=128 DV=128 H=32 HKV=8",
+            "mla_decode" => "D=576 DV=512 H=128",
+            "gated_delta_rule" => "D=128 DV=128",
             name if name.ends_with("attention") => "D=128 DV=128",
             _ => "",
         };

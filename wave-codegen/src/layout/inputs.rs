@@ -288,7 +288,8 @@ impl Planner<'_> {
                 _ if b.program.shape(value) != b.program.shape(input) || !seen.insert(value) => {}
                 Some((Kind::Load(access), _)) if can_stream(b.program, access) => loads += 1,
                 Some((Kind::Repeat(_), &[short])) => {
-                    let streams = |(kind, _)| matches!(kind, &Kind::Load(ref access) if can_stream(b.program, access));
+                    let streams =
+                        |(kind, _): (&Kind, _)| matches!(kind, Kind::Load(access) if can_stream(b.program, access));
                     loads += usize::from(b.definition(short).is_some_and(streams));
                 }
                 Some((Kind::Map(_) | Kind::Broadcast | Kind::Below(_), operands)) => open.extend(operands),

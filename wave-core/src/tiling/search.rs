@@ -34,6 +34,7 @@ const WHOLE_LIMITS: &[&[[u32; 2]]] =
     &[&[[256, 256], [512, 256], [512, 512]], &[[512, 128]], &[[512, 64]], &[[512, 32]], &[[128, 32]], &[[32, 16]]];
 
 /// A tiling with its price.
+#[derive(Clone)]
 pub(super) struct Choice {
     pub dims: Vec<DimTiling>,
     pub waves: u32,
@@ -89,12 +90,18 @@ impl<'a> Search<'a> {
         let mut best: Option<Choice> = None;
         let mut tried = Vec::new();
         for row in WHOLE_LIMITS {
+            let starved = best.clone().filter(|choice| choice.excess <= 1.0);
             for limits in *row {
                 let start = Chooser::start(self.draft, *limits)?;
                 if !tried.contains(&start.dims) {
                     tried.push(start.dims.clone());
                     self.explore(start, 0, &mut best);
                 }
+            }
+            // A recurrence's state can be shared among workgroups, but not stepped through.
+            if let Some(starved) = starved.filter(|it| best.as_ref().is_some_and(|best| best.loops() != it.loops())) {
+                best = Some(starved);
+                break;
             }
             if best.as_ref().is_some_and(|choice| choice.excess <= 1.0 && !self.is_starved(choice)) {
                 break;
@@ -288,6 +295,11 @@ impl<'a> Search<'a> {
 }
 
 impl Choice {
+    /// Whether each dim is stepped through.
+    fn loops(&self) -> Vec<bool> {
+        self.dims.iter().map(|dim| dim.role == Role::Loop).collect()
+    }
+
     fn beats(&self, other: &Self) -> bool {
         if self.excess == other.excess { self.clocks < other.clocks } else { self.excess < other.excess }
     }

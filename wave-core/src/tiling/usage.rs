@@ -155,7 +155,7 @@ impl Usage {
             dims[defined.index()].constant |= matches!(length, Expr::Const(_));
             let mut factors = Vec::new();
             length.walk(&mut |leaf| factors.extend(if let Expr::Len(dim) = leaf { Some(*dim) } else { None }));
-            factors.iter().for_each(|dim| dims[dim.index()].factor |= factors.len() > 1);
+            factors.iter().for_each(|dim| dims[dim.index()].factor |= factors.iter().any(|other| other != dim));
         }
         let traffic = traffic(kernel);
         for access in traffic.iter().filter(|_| products.is_empty()) {
