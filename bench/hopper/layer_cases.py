@@ -1,7 +1,7 @@
 """The layers of today's models: quantised products, experts, paged and latent attention, and the delta rule.
 
-The peers `humming`, `liger` and `fla` need the packages humming-kernels, liger-kernel and fla-core. They run only if `--peers`
-names them, since they take minutes to compile and tune.
+The peers `humming`, `liger` and `fla` need the packages humming-kernels, liger-kernel and fla-core. They run only if
+`--peers` names them, since they take minutes to compile and tune.
 """
 
 import importlib

@@ -53,6 +53,8 @@ def attention_samples(fp8: torch.dtype) -> dict[str, Sample]:
     # The sequences have 37 and 20 keys, each in one page.
     pages = [q[:, :, 0], k.transpose(1, 2).flip(0), v.transpose(1, 2).flip(0), integers([[1], [0]]), integers([37, 20])]
     in_sequence = token < pages[-1].view(2, 1, 1, 1)
+    prefilled = [packed[0][30:], *pages[1:], integers([0, 7, 7])]
+    latent = [pages[0], pages[1][:, :, 0], *pages[3:]]
     return {
         "attention": ([q, k, v, bias], {"causal": "top_left", "window": 9}, attended(q, k, v, recent)),
         "dropout_attention": ([q, k, v, torch.tensor(7)], {"dropout": 0.0}, attended(q, k, v)),
@@ -61,6 +63,8 @@ def attention_samples(fp8: torch.dtype) -> dict[str, Sample]:
         "fp8_attention": (quantised + scales, {"out_dtype": torch.float16}, attended(*scaled)),
         "varlen_attention": ([*packed, offsets, offsets], {}, attended(q, k, v, same_part)[0].transpose(0, 1)),
         "paged_attention": (pages, {"scale": 0.1}, attended(q[:, :, :1], k, v, in_sequence, scale=0.1)[:, :, 0]),
+        "paged_prefill": (prefilled, {"v_scale": 2.0}, 2 * attended(q, k, v, age >= 0)[0, :, 30:].transpose(0, 1)),
+        "mla_decode": (latent, {"DV": 16}, attended(q[:, :, :1], k[:, :1], k[:, :1, :, :16], in_sequence)[:, :, 0]),
         "vanilla_attention": ([q[0, :2] / 4, k[0], v[0].mT], {}, attended(q[0, :2] / 4, k[0], v[0], scale=math.log(2))),
         "scaled_dot_product_attention": ([q, k, v, age >= 0], {"enable_gqa": True}, attended(q, k, v, age >= 0)),
     }
@@ -85,10 +89,54 @@ def layer_samples() -> dict[str, Sample]:
     }
 
 
+def nibbles(*shape: int) -> tuple[Tensor, Tensor]:
+    """Random codes of 4 bits, and the bytes that hold them."""
+    codes = torch.randint(16, shape, dtype=torch.uint8)
+    return codes.long(), codes[..., ::2] | codes[..., 1::2] << 4
+
+
+def mxfp4(*shape: int) -> tuple[list[Tensor], Tensor]:
+    """Weights and their scales, and what they stand for."""
+    (codes, packed), sizes = nibbles(*shape), torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6]).double()
+    scales = torch.randint(121, 124, (*shape[:-1], shape[-1] // 32), dtype=torch.uint8)
+    return [packed, scales], torch.cat([sizes, -sizes])[codes] * 2 ** (scales.double() - 127).repeat_interleave(32, -1)
+
+
+def inference_samples(fp8: torch.dtype) -> dict[str, Sample]:
+    x, scales, zeros = normal(21, 64), normal(33, 2), torch.randint(16, (33, 2), dtype=torch.uint8)
+    (codes, packed), (mx, mx_weights) = nibbles(33, 64), mxfp4(33, 64)
+    weights = (codes - zeros.repeat_interleave(32, 1)) * scales.double().repeat_interleave(32, 1)
+    a, b, a_scales, b_scales = x.to(fp8), normal(33, 64, dtype=fp8), torch.rand(21, 1), torch.rand(1, 1)
+    blocks = a.double() * a_scales @ (b.double() * b_scales).T
+
+    (packed_up, gate_up), (packed_down, down) = mxfp4(3, 64, 64), mxfp4(3, 64, 32)
+    shares, experts = torch.rand(21, 3).topk(2)
+    gate, up = (gate_up[experts] @ x.double()[:, None, :, None]).chunk(2, -2)
+    mixed, routes = (shares[..., None] * (down[experts] @ (F.silu(gate) * up))[..., 0]).sum(1), [experts.int(), shares]
+
+    q, k, v = F.normalize(torch.randn(3, 1, 70, 2, 32), dim=-1).half()
+    g, beta, initial = -torch.rand(1, 70, 2) / 9, torch.rand(1, 70, 2), torch.randn(1, 2, 32, 32)
+    state, rows = initial.double(), []
+    for token in range(70):
+        query, key, value = (it[:, token, :, None].double() for it in (q, k, v))
+        state = state * g[:, token, :, None, None].exp()
+        state = state + key.mT * beta[:, token, :, None, None] * (value - key @ state)
+        rows.append((query @ state)[:, :, 0])
+    return {
+        "int4_gemm": ([x, packed, scales, zeros], {}, x.double() @ weights.T),
+        "mxfp4_gemm": ([x, *mx], {}, x.double() @ mx_weights.T),
+        "block_fp8_gemm": ([a, b, a_scales, b_scales], {"out_dtype": torch.float16}, blocks),
+        "moe": ([x, gate_up.half(), down.half(), *routes], {}, mixed),
+        "mxfp4_moe": ([x, *packed_up, *packed_down, *routes], {}, mixed),
+        "gated_delta_rule": ([q, k, v, g, beta, initial], {"scale": 1.0}, torch.stack(rows, 1)),
+    }
+
+
 @pytest.mark.parametrize("name", sorted(set(ops.__all__) - {"differentiable"}))
 def test_an_operator_is_right_and_passes_opcheck(device: str, name: str) -> None:
     fp8 = torch.float8_e4m3fn if device == "cuda" and not torch.version.hip else torch.float8_e4m3fnuz
-    tensors, keywords, expected = (attention_samples(fp8) | layer_samples())[name]
+    for_inference = inference_samples(fp8)
+    tensors, keywords, expected = (attention_samples(fp8) | layer_samples() | for_inference)[name]
     tensors = [x.to(device) for x in tensors]
     results = getattr(ops, name)(*tensors, **keywords)
     # fp8 attention rounds its weights to 4 bits.
@@ -96,8 +144,8 @@ def test_an_operator_is_right_and_passes_opcheck(device: str, name: str) -> None
     assert error(results[0] if isinstance(results, tuple) else results, expected) < limit
     checks = ["test_autograd_registration", "test_faketensor", "test_aot_dispatch_dynamic"]
     # The schema's check compares the inputs with `allclose`, which PyTorch lacks for fp8.
-    checks += [] if name == "fp8_attention" else ["test_schema"]
-    if name not in ("fp8_attention", "paged_attention"):
+    checks += [] if "fp8" in name else ["test_schema"]
+    if name not in ("fp8_attention", "paged_attention", "paged_prefill", "mla_decode", *for_inference):
         tensors = [x.detach().requires_grad_(x.is_floating_point()) for x in tensors]
     torch.library.opcheck(getattr(torch.ops.wave_rs, name).default, tuple(tensors), keywords, test_utils=checks)
 

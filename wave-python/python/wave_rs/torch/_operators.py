@@ -124,9 +124,64 @@ def paged_attention(
     scale: float | None = None,
     window: int | None = None,
     softcap: float | None = None,
+    k_scale: float | None = None,
+    v_scale: float | None = None,
 ) -> Tensor:
-    """`out[S,H,DV]` for the last token of each sequence, over caches `[P,PAGE,HKV,D]`. The indices are int32."""
+    """`out[S,H,DV]` for the last token of each sequence, over caches `[P,PAGE,HKV,D]`. The indices are int32.
+
+    The caches may be fp8, and stand for themselves times their scales.
+    """
     return q.new_empty(q.shape[:-1] + v_cache.shape[-1:])
+
+
+@operator("out", has_gradient=False, clears=True)
+def paged_prefill(
+    q: Tensor,
+    k_cache: Tensor,
+    v_cache: Tensor,
+    block_table: Tensor,
+    seq_lens: Tensor,
+    cu_seqlens_q: Tensor,
+    *,
+    scale: float | None = None,
+    window: int | None = None,
+    softcap: float | None = None,
+    k_scale: float | None = None,
+    v_scale: float | None = None,
+) -> Tensor:
+    """Causal `paged_attention` for the last tokens of each sequence. A query in none of them gets zeros."""
+    return q.new_zeros(q.shape[:-1] + v_cache.shape[-1:])
+
+
+@operator("out", has_gradient=False)
+def mla_decode(
+    q: Tensor,
+    cache: Tensor,
+    block_table: Tensor,
+    seq_lens: Tensor,
+    *,
+    DV: int,
+    scale: float | None = None,
+    k_scale: float | None = None,
+) -> Tensor:
+    """`paged_attention` over one `cache[P,PAGE,D]` for all heads. A value is the first `DV` elements of its key."""
+    return q.new_empty((*q.shape[:-1], DV))
+
+
+@operator("out", "state", alike=3, has_gradient=False)
+def gated_delta_rule(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    g: Tensor,
+    beta: Tensor,
+    initial: Tensor | None = None,
+    *,
+    scale: float | None = None,
+) -> tuple[Tensor, Tensor]:
+    """`out[B,T,H,DV]` and the last `state[B,H,D,DV]`. The state, `g[B,T,H]` and `beta[B,T,H]` are float32."""
+    state = q.shape[:1] + q.shape[2:] + v.shape[-1:]
+    return v.new_empty(v.shape), v.new_empty(state, dtype=torch.float32)
 
 
 @operator("c", alike=3)
@@ -145,6 +200,46 @@ def gemm(a: Tensor, b: Tensor, *, out_dtype: torch.dtype | None = None) -> Tenso
 def batched_gemm(a: Tensor, b: Tensor, *, out_dtype: torch.dtype | None = None) -> Tensor:
     """`gemm` for each matrix of `a[B,M,K]` and `b[B,N,K]`."""
     return _product(a, b, out_dtype)
+
+
+@operator("c", has_gradient=False)
+def int4_gemm(a: Tensor, b: Tensor, scales: Tensor, zeros: Tensor | None = None) -> Tensor:
+    """`gemm` where the uint8 `b[N,K/2]` holds weights of `(nibble - zero) * scale`. `zero` defaults to 8."""
+    return _product(a, b, None)
+
+
+@operator("c", has_gradient=False)
+def mxfp4_gemm(a: Tensor, b: Tensor, scales: Tensor) -> Tensor:
+    """`gemm` where the uint8 `b[N,K/2]` holds e2m1 weights, and the uint8 `scales[N,K/32]` their e8m0 scales."""
+    return _product(a, b, None)
+
+
+@operator("c", has_gradient=False)
+def block_fp8_gemm(
+    a: Tensor, b: Tensor, a_scales: Tensor, b_scales: Tensor, *, out_dtype: torch.dtype | None = None
+) -> Tensor:
+    """`gemm` on fp8 with float32 scales `[M,K/128]` and `[N/128,K/128]`. It is bfloat16 unless `out_dtype` says."""
+    return _product(a, b, out_dtype or torch.bfloat16)
+
+
+@operator("out", alike=3, has_gradient=False)
+def moe(x: Tensor, gate_up: Tensor, down: Tensor, experts: Tensor, shares: Tensor) -> Tensor:
+    """The sum of `share * down(silu(gate @ x) * (up @ x))` over each token's int32 `experts`. `shares` are float32."""
+    return x.new_empty(x.shape)
+
+
+@operator("out", has_gradient=False)
+def mxfp4_moe(
+    x: Tensor,
+    gate_up: Tensor,
+    gate_up_scales: Tensor,
+    down: Tensor,
+    down_scales: Tensor,
+    experts: Tensor,
+    shares: Tensor,
+) -> Tensor:
+    """`moe` with weights and scales as `mxfp4_gemm` takes them."""
+    return x.new_empty(x.shape)
 
 
 @operator("out")
