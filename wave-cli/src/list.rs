@@ -18,7 +18,11 @@ pub(crate) fn kernels(catalog: &Catalog) -> Result<()> {
 }
 
 fn library_kernel(entry: &Entry) -> Result<String> {
-    let every_input: Vec<_> = entry.optional.iter().map(|name| (*name, "f16")).collect();
+    // The list shows no types, so any will do that the input can have.
+    let with_a_type = |name: &&'static str| {
+        ["f16", "f32", "u8"].map(|dtype| (*name, dtype)).into_iter().find(|setting| entry.build(&[*setting]).is_ok())
+    };
+    let every_input: Vec<_> = entry.optional.iter().filter_map(with_a_type).collect();
     let parameters = entry.build(&every_input)?.kernel.parameters()?;
     let tensors = |output| {
         let tensors = parameters.iter().filter(|parameter| parameter.dims.is_some() && parameter.output == output);
