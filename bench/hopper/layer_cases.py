@@ -80,7 +80,9 @@ def _block_fp8(device: str, m: int, n: int, k: int) -> Problem:
     wide_b = b.float() * b_scales.repeat_interleave(GROUP, 0).repeat_interleave(GROUP, 1)
     problem = _product("block_fp8_gemm", {"a": a, "b": b, "a_scales": a_scales, "b_scales": b_scales}, wide_a, wide_b)
     cublas = partial(torch._scaled_mm, a, b.T, a_scales.T.contiguous().T, b_scales.T, out_dtype=bfloat16)
-    problem.peers = {"cublas": lambda: {"": cublas}} | ({"copy": _copy(device, b.nbytes)} if m <= GROUP else {})
+    problem.peers = {"cublas": lambda: {"": cublas}}
+    if m <= GROUP:
+        problem.peers["copy"] = _copy(device, b.nbytes)
     return problem
 
 
