@@ -18,6 +18,7 @@ pub fn all() -> Vec<Case> {
         a_product_is_rounded_before_it_is_added_to,
         a_product_is_stored_over_the_edges_of_a_tensor,
         a_product_is_fed_over_the_edges_of_a_tensor,
+        a_tile_is_staged_before_warpgroups_take_turns,
     ];
     let refusals = cases![a_loop_reduces_the_tiled_dim_that_it_carries, splits_that_would_change_the_result];
     all.extend(refusals.into_iter().map(Case::compiled_only));
@@ -237,4 +238,34 @@ fn a_product_is_fed_over_the_edges_of_a_tensor(device: &Device) -> Outcome {
         let value = |(m, n): (usize, usize)| (0..rows).map(|k| a[m * rows + k] * moved([0, k, n])).sum();
         expect(&format!("{rows} rows at {corner:?}"), &out, cells(8, 128).map(value))
     })
+}
+
+/// The barrier after the masked tile's store must come before the first turn.
+fn a_tile_is_staged_before_warpgroups_take_turns(device: &Device) -> Outcome {
+    #[wave(workgroup(M = 256), tiling(K = 64), waves_per_workgroup = 8)]
+    fn kernel(
+        q: &Memory<(ROW, M), f16>,
+        k: &Memory<(K, ROW), f16>,
+        v: &Memory<(K, N), f16>,
+        out: &mut Memory<(M, N), f32>,
+    ) {
+        let mut sums = Register::<(M, N), f32>::zeros();
+        for _ in reduction(K) {
+            let q = q.permute((M, ROW)).masked(index(ROW).broadcast((M, ROW)).lt(index(M)));
+            let scores = mma(read(q), read(k), Register::<(M, K), f32>::zeros());
+            let weights = (scores.cast::<i32>() % 7).cast::<f16>();
+            sums = mma(weights, read(v), mma(weights, read(v), sums));
+        }
+        write(sums, out);
+    }
+    let [m, n, k, depth] = [256, 128, 320, 32];
+    let (q, keys, v) = (small(depth * m, 1), small(k * depth, 2), small(k * n, 3));
+    let inputs = [(&q, [depth, m]), (&keys, [k, depth]), (&v, [k, n])].map(|(x, shape)| tensor(device, &shape, x));
+    let ([a, b, c], mut out) = (inputs, poisoned(device, &[m, n])?);
+    kernel().launch(device, (&a?, &b?, &c?, &mut out))?;
+    let weight =
+        |row: usize, key| (0..depth.min(row)).map(|d| q[d * m + row] * keys[key * depth + d]).sum::<f64>() % 7.0;
+    let weights: Vec<_> = (0..m * k).map(|at| weight(at / k, at % k)).collect();
+    let sum = |at: usize| (0..k).map(|key| 2.0 * weights[at / n * k + key] * v[key * n + at % n]).sum::<f64>();
+    expect("out", &out, (0..m * n).map(sum))
 }

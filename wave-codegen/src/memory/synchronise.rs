@@ -141,7 +141,10 @@ impl Synchroniser<'_> {
                 }
             }
             added += usize::from(barrier.is_some());
-            block.ops.extend(barrier.map(|kind| Op::new(kind, vec![], vec![], vec![], op.location)));
+            if let Some(kind) = barrier {
+                let place = self.place_for_barrier(&block.ops);
+                block.ops.insert(place, Op::new(kind, vec![], vec![], vec![], op.location));
+            }
             pending.extend(touches.into_iter().filter(|_| !matches!(op.kind, Kind::CopyAsync(..))));
 
             let before = pending.clone();
@@ -156,6 +159,13 @@ impl Synchroniser<'_> {
             block.ops.push(op);
         }
         added
+    }
+
+    /// The end of `ops`, or before the turn that they have just taken: the warpgroups that wait for theirs would never come.
+    fn place_for_barrier(&self, ops: &[Op]) -> usize {
+        let is_passed = |op: &&Op| op.blocks.is_empty() && op.kind != Kind::TurnPass && self.touches(op).is_empty();
+        let turn = ops.iter().rev().take_while(is_passed).position(|op| op.kind == Kind::TurnWait);
+        ops.len() - turn.map_or(0, |behind| behind + 1)
     }
 
     /// Adds the barriers that a loop's steps need among themselves, and counts them.
