@@ -44,6 +44,8 @@ const PASSES: &[(&str, Pass)] = &[
     ("swizzles", |program, _| layout::choose_swizzles(program)),
     ("copies", |program, _| schedule::copy_asynchronously(program)),
     ("handovers", |program, _| schedule::hand_over(program)),
+    ("queue", |program, _| schedule::share_tickets(program)),
+    ("pairs", schedule::pair_steps),
     ("rotate", schedule::rotate_chains),
     ("prefetch", schedule::prefetch),
     ("early", |program, _| schedule::load_early(program)),
@@ -61,16 +63,19 @@ pub(crate) fn run(attempt: &Attempt) -> Result<Scheduled> {
     let (mut programs, mut stages) = (Vec::new(), Vec::new());
     for mut program in tiled {
         let own_stages = run_on(&mut program, attempt)?;
+        let mut helpers = Vec::from_iter(schedule::clearing_dispatch(&attempt.request, &mut program, &mut workspace));
         for repack in program.repacks.clone() {
-            let mut copier = layout::repacking_dispatch(&attempt.request, &mut program, &repack, &mut workspace);
+            helpers.push(layout::repacking_dispatch(&attempt.request, &mut program, &repack, &mut workspace));
+        }
+        for mut helper in helpers {
             // The user's constraints are about the kernel's own tiles.
             let settings =
-                &Settings { waves_per_workgroup: Some(copier.waves), tma: Some(false), ..Settings::default() };
+                &Settings { waves_per_workgroup: Some(helper.waves), tma: Some(false), ..Settings::default() };
             stages.extend(run_on(
-                &mut copier,
+                &mut helper,
                 &Attempt { request: Request { settings, ..attempt.request }, ..*attempt },
             )?);
-            programs.push(copier);
+            programs.push(helper);
         }
         stages.extend(own_stages);
         programs.push(program);

@@ -89,10 +89,14 @@ settings! {
     overlap: bool,
     /// Whether groups of waves take turns at the matrix units.
     ping_pong: bool,
-    /// Whether an earlier dispatch copies an input that the matrix instruction cannot read as it lies.
+    /// Whether an earlier dispatch copies an input that the matrix instruction cannot read as it is.
     repack: bool,
     /// Whether as many workgroups as fit the device stay resident and loop over the tiles.
     persistent: bool,
+    /// Whether resident workgroups take each next tile from a queue while the kernel runs, and not in a fixed order.
+    work_queue: bool,
+    /// Whether an input of products that is read only once is the first to leave L2.
+    evict_first: bool,
     /// How many tiles of the first workgroup dim run before the second dim advances, for reuse in L2.
     group: u32,
     /// Whether workgroups with longer loops start first.

@@ -53,6 +53,14 @@ impl Definition {
         }
     }
 
+    /// Whether it has a form that meets the constraint `deterministic`.
+    pub fn can_be_deterministic(&self) -> bool {
+        match &self.backward {
+            Some(backward) => backward.can_be_deterministic(),
+            None => self.trace().is_ok_and(|kernel| kernel.unordered_atomic().is_none()),
+        }
+    }
+
     /// The kernel that also saves what its backward kernel needs, and that backward kernel. Of the attribute's constraints,
     /// the second keeps those on lengths.
     pub fn gradient(&self, wrt: &Wrt) -> Result<[Self; 2]> {

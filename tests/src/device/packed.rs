@@ -1,15 +1,25 @@
 //! Numbers under a byte, on every value, and the layouts of published checkpoints.
 
-use super::numbers::{cells, expect, poisoned, small, tensor};
-use crate::{Case, Outcome, cases, refused};
+use super::numbers::{cells, constraints, expect, poisoned, small, tensor};
+use crate::{Case, Outcome, cases, ensure, refused};
 use wave::prelude::*;
 
-dims!(R, Words, K);
+dims!(R, Words, K, C, G);
 
 const E2M1: [f64; 16] = [0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0, -0.0, -0.5, -1.0, -1.5, -2.0, -3.0, -4.0, -6.0];
 
 pub fn all() -> Vec<Case> {
-    cases![every_byte, every_scale, fields_of_words, a_wrong_width, gptq, awq, mxfp4_blocks]
+    cases![
+        every_byte,
+        every_scale,
+        fields_of_words,
+        a_wrong_width,
+        gptq,
+        awq,
+        mxfp4_blocks,
+        both_inputs_in_scaled_blocks,
+        every_fp8_in_a_product
+    ]
 }
 
 fn every_byte(device: &Device) -> Outcome {
@@ -150,4 +160,61 @@ fn mxfp4_blocks(device: &Device) -> Outcome {
     wave_kernels::mxfp4_gemm::<f32>().launch(device, arguments)?;
     let value = |k: usize, n| E2M1[weight(k, n) as usize] * scale(k / 32, n);
     expect("c", &c, cells(ROWS, COLUMNS).map(|(m, n)| (0..DEPTH).map(|k| a[m * DEPTH + k] * value(k, n)).sum()))
+}
+
+fn both_inputs_in_scaled_blocks(device: &Device) -> Outcome {
+    #[wave]
+    fn product(
+        x: &Memory<(R, K), f8E4M3>,
+        x_scales: &Memory<(R, G), u8>,
+        w: &Memory<(C, Words), u8>,
+        w_scales: &Memory<(C, G), u8>,
+        out: &mut Memory<(R, C), f32>,
+    ) {
+        let x = read(x).cast::<bf16>() * from_e8m0(read(x_scales.view((R, K), (R, index(K) / 32)))).cast::<bf16>();
+        let w = from_e2m1::<bf16, _>(read(w).unpack(4, Words, K));
+        let w = w * from_e8m0(read(w_scales.view((C, K), (C, index(K) / 32)))).cast::<bf16>();
+        write(mma(x, w, Register::<(R, C), f32>::zeros()), out);
+    }
+    for (rows, columns, depth, words) in
+        [(70, 45, 330, ""), (64, 128, 256, "tiling.K=128"), (3, 40, 192, "tiling.K=64")]
+    {
+        let groups = usize::div_ceil(depth, 32);
+        let (x, code) = (small(rows * depth, 1), |c: usize, k: usize| (c * 7 + k * k / 3) % 16);
+        let power = |row: usize, group: usize, seed: usize| ((row * seed + group * (seed + 1)) % 5) as f64 - 2.0;
+        let scales = |count, seed| {
+            tensor(
+                device,
+                &[count, groups],
+                &Vec::from_iter(cells(count, groups).map(|(r, g)| 127.0 + power(r, g, seed))),
+            )
+        };
+        let bytes: Vec<_> =
+            cells(columns, depth / 2).map(|(c, i)| (code(c, 2 * i) + 16 * code(c, 2 * i + 1)) as f64).collect();
+        let (inputs, w) = (tensor(device, &[rows, depth], &x)?, tensor(device, &[columns, depth / 2], &bytes)?);
+        let (x_scales, w_scales, mut out) =
+            (scales(rows, 1)?, scales(columns, 2)?, poisoned(device, &[rows, columns])?);
+        let kernel = product().with(constraints(words)?);
+        kernel.launch(device, (&inputs, &x_scales, &w, &w_scales, &mut out))?;
+        let term = |r, c, k| x[r * depth + k] * E2M1[code(c, k)] * (power(r, k / 32, 1) + power(c, k / 32, 2)).exp2();
+        expect("out", &out, cells(rows, columns).map(|(r, c)| (0..depth).map(|k| term(r, c, k)).sum::<f64>() + 0.0))?;
+        if device.name() == "emulator:gfx950" {
+            let report = kernel.report(device, (&inputs, &x_scales, &w, &w_scales, &mut out))?.to_string();
+            ensure!(report.contains("_F8"), "the inputs were widened:\n{report}");
+        }
+    }
+    Ok(())
+}
+
+/// gfx942 multiplies OCP's fp8 in its own format, which has other bits for −0 and NaN.
+fn every_fp8_in_a_product(device: &Device) -> Outcome {
+    let values: Vec<_> = (0..=255).map(|bits| f8E4M3::from_bits(bits).to_f64()).collect();
+    let x: Vec<_> = cells(256, 64).map(|(r, k)| if k == r % 64 { values[r] } else { -0.0 }).collect();
+    let (x, ones) = (tensor(device, &[256, 64], &x)?, tensor(device, &[16, 64], &[1.0; 16 * 64])?);
+    for words in ["repack=false", "repack=true"] {
+        let mut out = poisoned(device, &[256, 16])?;
+        wave_kernels::gemm::<f8E4M3, f32>().with(constraints(words)?).launch(device, (&x, &ones, &mut out))?;
+        expect(words, &out, cells(256, 16).map(|(r, _)| values[r] + 0.0))?;
+    }
+    Ok(())
 }

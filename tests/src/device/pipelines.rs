@@ -57,6 +57,9 @@ const ATTENTIONS: &[&str] = &[
     "causal=top_left M=300 N=300 longest_first=false",
     "causal=top_left M=300 N=300 cluster.M=2",
     "causal=top_left M=400 N=400 window=40",
+    "causal=top_left M=400 N=400 window=40 work_queue=true",
+    "work_queue=true producer=false",
+    "work_queue=true split.N=3",
     "causal=top_left M=400 N=400 window=40 workgroup.M=192 waves.M=12 stages=2",
     // The first tiles see no key, so their loops take no step.
     "causal=bottom_right",
@@ -71,6 +74,10 @@ pub fn all() -> Vec<Case> {
         let kernel = base.split(' ').next().unwrap_or_default();
         all.push(Case::new(format!("{kernel}::{words}"), move |device| check.run(device).map(drop)).compiled_only());
     };
+    // Sums of fp8 take two steps at a time.
+    for steps in 0..=5 {
+        add(GEMM, format!("dtype=fp8 tiling.K=32 K={} dynamic=K stages=4", 32 * steps));
+    }
     for (stages, steps) in (1..=4).flat_map(|stages| (0..=3).map(move |steps| (stages, steps))) {
         add(GEMM, format!("stages={stages} K={} dynamic=K", 32 * steps));
         add(&format!("{ATTENTION} M=264"), format!("stages={stages} N={} dynamic=N", 32 * steps));
@@ -167,6 +174,7 @@ fn mixture(seed: u64) -> String {
         "|||ping_pong=false",
         "persistent=true|persistent=true|persistent=false",
         "||longest_first=false",
+        "||work_queue=true",
     ];
     own.iter().chain(&shared).map(|choices| pick(choices)).collect::<Vec<_>>().join(" ")
 }

@@ -154,7 +154,7 @@ fn overlap(some: &[Registers], others: &[Registers]) -> bool {
 
 /// The most wait states before the result of the MFMA `name` can be used. It holds for the shapes in `target/`.
 fn result_ready(name: &str, target: Target) -> u32 {
-    let is_slow = target == Target::Gfx90a || name.ends_with("_f32");
+    let is_slow = target == Target::Gfx90a || name.ends_with("_f32") || name.ends_with("_f8f6f4");
     let passes = if name.contains("32x32") { 8 } else { 4 } << u32::from(is_slow);
     if name.ends_with("_f64") { LONGEST } else { passes + 3 + u32::from(target == Target::Gfx950) }
 }

@@ -241,25 +241,33 @@ impl Vendor for Amd {
         code: &mut Code<'c>,
         instruction: &Instruction,
         inputs: [&[Element<'c>]; 2],
+        scales: Option<[V<'c>; 2]>,
         acc: &[V<'c>],
     ) -> Vec<V<'c>> {
         let (input, [rows, columns, depth]) = (instruction.input, instruction.shape);
         let [left, right] = inputs.map(|fragment| {
             let packed = code.pack_for_memory(fragment, input);
             let typed = code.bitcast(packed, &vector(fragment.len(), element(input)));
-            match input {
-                DType::F8E4M3Fnuz => code.pure("arith.bitcast", &[typed], "vector<8xf8E4M3FNUZ>", &[]),
-                DType::F8E5M2Fnuz => code.pure("arith.bitcast", &[typed], "vector<8xf8E5M2FNUZ>", &[]),
-                DType::F8E4M3 => code.pure("arith.bitcast", &[typed], "vector<8xf8E4M3FN>", &[]),
-                DType::F8E5M2 => code.pure("arith.bitcast", &[typed], "vector<8xf8E5M2>", &[]),
-                _ => typed,
-            }
+            let name = match input {
+                DType::F8E4M3Fnuz => "f8E4M3FNUZ",
+                DType::F8E5M2Fnuz => "f8E5M2FNUZ",
+                DType::F8E4M3 => "f8E4M3FN",
+                DType::F8E5M2 => "f8E5M2",
+                _ => return typed,
+            };
+            code.pure("arith.bitcast", &[typed], &vector(fragment.len(), name), &[])
         });
         let [m, n, k] = [columns, rows, depth].map(|size| format!("{size} : i32"));
         let mut attributes = vec![("m", m.as_str()), ("n", &n), ("k", &k)];
         attributes.extend(instruction.lossy.then_some(("reducePrecision", "unit")));
         let (ty, joined) = (element(instruction.acc), code.join(acc, element(instruction.acc)));
-        let result = code.op("amdgpu.mfma", &[right, left, joined], &vector(acc.len(), ty), &attributes);
+        let mut operands = vec![right, left, joined];
+        if let Some([left, right]) = scales {
+            operands.extend([right, left].map(|byte| code.pure("arith.bitcast", &[byte], "f8E8M0FNU", &[])));
+            attributes.extend([("scalesIdxA", "0 : i32"), ("scalesIdxB", "0 : i32")]);
+        }
+        let name = if scales.is_some() { "amdgpu.scaled_mfma" } else { "amdgpu.mfma" };
+        let result = code.op(name, &operands, &vector(acc.len(), ty), &attributes);
         code.split(result, acc.len(), ty)
     }
 

@@ -86,6 +86,21 @@ impl<'c, 'p> Emitter<'c, 'p> {
         self.define(op.result(), old);
     }
 
+    /// The first thread of the producer draws the ticket, or else the first of all.
+    pub(super) fn draw(&mut self, op: &Op) {
+        let program = self.program;
+        let counter = self.arg(program.tensors[program.grid.queue.expect("there is a queue")].pointer.clone());
+        let first_wave = if program.producer_waves() > 0 { program.waves } else { 0 };
+        let (in_wave, in_lane) = (self.code.equals(self.wave, first_wave), self.code.equals(self.lane, 0));
+        let is_first = if self.is_lone_producer { self.code.truth() } else { self.code.and(in_wave, in_lane) };
+        self.only_when(is_first, |e| {
+            let (one, slot) = (e.code.int(1), e.scalar(op.operands[0]));
+            let ticket = e.read_modify_write(counter, one, operation(WriteMode::Add, DType::I32), "i32");
+            let place = e.code.offset(e.memory, slot);
+            e.code.effect("llvm.store", &[ticket, place], &[("alignment", "4 : i64")]);
+        });
+    }
+
     /// The one or two elements of `tile` in `run`.
     fn operand(&mut self, tile: Value, run: &Run) -> V<'c> {
         match self.scalars_at(tile, &run.points)[..] {
@@ -133,7 +148,8 @@ impl<'c, 'p> Emitter<'c, 'p> {
 
     /// A loop that has a `Leave` on `condition`. Nothing uses its counter, so it has no last step.
     pub(super) fn repeat(&mut self, loop_: Loop<'p>, condition: Value) {
-        let is_watched = self.settings.watchdog.unwrap_or(cfg!(debug_assertions));
+        // The loop over a queue lasts as long as the dispatch, and is sure to end.
+        let is_watched = self.settings.watchdog.unwrap_or(cfg!(debug_assertions)) && !loop_.takes_tickets();
         let start = is_watched.then(|| self.nanoseconds());
         let inits = self.carry(loop_.inits());
         let (step, args) = self.code.open(&inits);

@@ -78,6 +78,26 @@ impl<'c> Emitter<'c, '_> {
         code.unpack(&words, DType::F16)[..items.len()].to_vec()
     }
 
+    /// [`MapOp::HalfAsFnuz`], four at a time. No sum carries out of its byte.
+    pub(super) fn half_as_fnuz(&mut self, items: &[Element<'c>]) -> Vec<Element<'c>> {
+        let padded: Vec<_> = (0..items.len().next_multiple_of(4)).map(|i| items[i.min(items.len() - 1)]).collect();
+        let (code, each_byte) = (&mut self.code, |byte: u8| i32::from_le_bytes([byte; 4]));
+        let words = code.words(&padded, DType::F8E4M3).into_iter().map(|word| {
+            let magnitude = code.with("arith.andi", word, each_byte(0x7f));
+            // A NaN's magnitude is all ones, and one more is FNUZ's NaN.
+            let above = code.plus(magnitude, each_byte(1));
+            let above = code.with("arith.shrui", above, 7);
+            let is_nan = code.with("arith.andi", above, each_byte(1));
+            // A zero loses its sign.
+            let is_not_zero = code.plus(magnitude, each_byte(0x7f));
+            let sign = code.same("arith.andi", &[word, is_not_zero]);
+            let (sign, magnitude) = (code.with("arith.andi", sign, each_byte(0x80)), code.add(magnitude, is_nan));
+            code.same("arith.ori", &[magnitude, sign])
+        });
+        let words: Vec<_> = words.collect();
+        code.unpack(&words, DType::F8E4M3Fnuz)[..items.len()].to_vec()
+    }
+
     /// The `f32` elements of `value` as words of `dtype`, if they were cast from that type, or are a constant that it holds.
     fn narrow_words(&mut self, value: Value, points: &[Point], dtype: DType) -> Option<Vec<V<'c>>> {
         let op = *self.definitions.get(&value)?;
@@ -108,9 +128,11 @@ impl<'c> Emitter<'c, '_> {
         let base = if dtype == DType::F16 { 1024.0 } else { 128.0 };
         let [base, zero] =
             [base, base - offset as f64].map(|x| self.in_both_halves(Literal::from_f64(dtype, x).bits as u16));
-        // An instruction takes one constant, so ptxas joins this with a mask before it only if it cannot see the base.
+        // An instruction takes one constant, so ptxas joins this with a mask before it only if the base is in a lane's own
+        // register, and it cannot see the value.
         let unseen_zero = self.code.pure("nvvm.read.ptx.sreg.ctaid.y", &[], "i32", &[]);
-        let base = self.code.xor(base, unseen_zero);
+        let unseen_zero = self.code.mul(unseen_zero, self.lane);
+        let base = self.code.add(base, unseen_zero);
         let words = self.half_words(ints, points).into_iter().map(|word| {
             let biased = self.code.same("arith.ori", &[word, base]);
             self.on_pair("arith.subf", [biased, zero], dtype)

@@ -4,7 +4,7 @@ use super::Emitter;
 use super::code::{V, id};
 use super::vendor::Address;
 use super::words::memory_type;
-use crate::program::{Access, Dim, Layout, Located, Op, Point, Value};
+use crate::program::{Access, Dim, Layout, Located, Op, Point, VECTOR_BYTES, Value};
 use wave_core::DType;
 
 /// Neighbours that one thread moves at once.
@@ -116,7 +116,12 @@ impl<'c> Emitter<'c, '_> {
                 let zero = self.code.pure("llvm.mlir.zero", &[], &ty, &[]);
                 self.when(mask, &vec![zero; group.len()], |e| {
                     let pointers: Vec<_> = group.iter().map(|run| e.pointer(run.address)).collect();
-                    pointers.into_iter().map(|pointer| e.code.op("llvm.load", &[pointer], &ty, &attributes)).collect()
+                    let load =
+                        |pointer| match tensor.evicts_first && length as u32 * tensor.dtype.bytes() == VECTOR_BYTES {
+                            true => e.load_to_evict_first(pointer),
+                            false => e.code.op("llvm.load", &[pointer], &ty, &attributes),
+                        };
+                    pointers.into_iter().map(load).collect()
                 })
             });
             for (run, value) in group.iter().zip(loaded) {
@@ -125,6 +130,12 @@ impl<'c> Emitter<'c, '_> {
             }
         }
         self.tiles.insert(result, tile.into_iter().flatten().collect());
+    }
+
+    /// A whole vector, by PTX's streaming load.
+    fn load_to_evict_first(&mut self, pointer: V<'c>) -> V<'c> {
+        let words = self.code.asm("ld.global.cs.v4.b32 {$0, $1, $2, $3}, [$4];", "=r,=r,=r,=r,l", &[pointer], 4, "i32");
+        self.code.join(&words, "i32")
     }
 
     /// This thread's runs of `tile` that it is the first to hold.

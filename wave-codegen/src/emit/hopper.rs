@@ -87,7 +87,7 @@ impl<'c, 'p> Emitter<'c, 'p> {
         if !from_zero {
             sums = self.pin(&sums, sum_type);
         }
-        let mut fragments = Vec::new();
+        let mut fragments = self.held.remove(&op.id).unwrap_or_default();
         for (depth, origin) in
             steps.iter().flat_map(|depth| origins.iter().map(move |origin| (depth, origin))).filter(|_| left.is_none())
         {
@@ -114,15 +114,15 @@ impl<'c, 'p> Emitter<'c, 'p> {
 
                 let first = constraints.len();
                 let mut descriptors = String::new();
-                let (a, transposes) = match &left {
-                    Some(((low, high), tile)) => {
+                let (a, transposes) = match (fragments.next(), &left) {
+                    (None, Some(((low, high), tile))) => {
                         descriptors += &descriptor_at("a", first, *high, tile, &at);
                         operands.push(*low);
                         constraints.push("r".into());
                         ("a".into(), format!(", {}, {}", transposed(tile), transposed(&right)))
                     }
-                    None => {
-                        operands.extend(fragments.next().expect("each step has its fragment"));
+                    (fragment, _) => {
+                        operands.extend(fragment.expect("each step has its fragment"));
                         constraints.extend(["r"; 4].map(String::from));
                         (operand_list(first, 4), format!(", {}", transposed(&right)))
                     }

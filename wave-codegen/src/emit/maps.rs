@@ -30,6 +30,7 @@ impl<'c> Emitter<'c, '_> {
         let tile = match function {
             _ if let Some(Some(quotients)) = quotients => quotients,
             MapOp::Bitcast if let Some(floats) = self.bits_in_pairs(op, &points) => floats,
+            MapOp::HalfAsFnuz => self.half_as_fnuz(&columns[0]),
             MapOp::Select if let Some(chosen) = self.select_words(&columns, output) => chosen,
             MapOp::Cast if input.is_fp8() && output == DType::F16 => self.decode_fp8(&columns[0], input),
             MapOp::Cast if narrow_float(output) || input.is_fp8() => {

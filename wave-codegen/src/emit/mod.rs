@@ -10,6 +10,7 @@ mod direct;
 mod division;
 mod global;
 mod head_start;
+mod held;
 mod hopper;
 mod interleave;
 mod lanes;
@@ -24,7 +25,7 @@ mod shared;
 mod vendor;
 mod words;
 
-use crate::program::{Block, Digit, Dim, Kind, Layout, Loop, Op, Point, Program, Registers, RingId, Value};
+use crate::program::{Block, Digit, Dim, Kind, Layout, Loop, Op, OpId, Point, Program, Registers, RingId, Value};
 use code::{Code, V, element};
 use melior::Context;
 use melior::ir::attribute::TypeAttribute;
@@ -67,7 +68,7 @@ pub(crate) fn emit<'c>(
     let lane = code.with("arith.remui", thread, program.target.wave_size);
     let wave = code.with("arith.divui", thread, program.target.wave_size);
     let wave = vendor.uniform(&mut code, wave);
-    let (tiles, args, cursors, quiet, shadowed) = Default::default();
+    let (tiles, args, cursors, quiet, shadowed, held) = Default::default();
     let mut emitter = Emitter {
         code,
         program,
@@ -76,6 +77,7 @@ pub(crate) fn emit<'c>(
         memory,
         lane,
         late_lane: None,
+        is_lone_producer: false,
         wave,
         tiles,
         args,
@@ -85,6 +87,7 @@ pub(crate) fn emit<'c>(
         rescaled: rescale::rescaled_sums(program),
         shadowed,
         head_start: None,
+        held,
         loads_directly: direct::loads_directly(program),
         definitions: program.body.definitions(),
     };
@@ -129,6 +132,8 @@ struct Emitter<'c, 'p> {
     /// The lane's number as read just now, while it is set. Addresses made from it cannot move above a loop, where they
     /// would only take registers.
     late_lane: Option<V<'c>>,
+    /// Whether the code at hand is that of a producer which is one thread.
+    is_lone_producer: bool,
     wave: V<'c>,
     /// This thread's elements of each value. A tile in shared memory has one: its offset.
     tiles: FxHashMap<Value, Vec<Element<'c>>>,
@@ -145,6 +150,8 @@ struct Emitter<'c, 'p> {
     shadowed: Vec<(Value, Vec<Element<'c>>)>,
     /// What the step before has read for the next product.
     head_start: Option<product::Fragments<'c>>,
+    /// For some `wgmma` of a loop, the words of its first fragments: see [`held`].
+    held: FxHashMap<OpId, Vec<Vec<V<'c>>>>,
     /// Whether its copies are AMD's loads straight into shared memory.
     loads_directly: bool,
     definitions: HashMap<Value, &'p Op>,
@@ -325,6 +332,7 @@ impl<'c, 'p> Emitter<'c, 'p> {
     }
 
     fn counted(&mut self, op: &'p Op, loop_: Loop<'p>) {
+        self.hold_fragments(loop_);
         let mut operands = self.carry(&op.operands);
         let (own, product) = (operands.len(), self.product_with_head_start(loop_));
         let first = product.map(|product| (product, self.read_for_next_step(loop_, product, loop_.inits())));
@@ -389,7 +397,7 @@ impl<'c, 'p> Emitter<'c, 'p> {
             Kind::Store(access, mode) => self.update(op, access, *mode),
             Kind::Atomic(_, mode, compares) => self.fetch_and_update(op, *mode, *compares),
             Kind::Fence(releases) => self.fence(*releases),
-            Kind::Leave => {}
+            Kind::Leave { .. } => {}
             Kind::CopyAsync(access, layout) => self.copy_async(op, access, layout),
             Kind::CopyCommit if self.loads_directly => {}
             Kind::CopyWait(_) if self.loads_directly => self.wait_for_direct_loads(),
@@ -399,6 +407,7 @@ impl<'c, 'p> Emitter<'c, 'p> {
             }
             Kind::LoadShared => self.load_shared(op),
             Kind::StoreShared => self.store_shared(op),
+            Kind::Draw => self.draw(op),
             Kind::Gather(dims) => self.gather(op, dims),
             Kind::Product(plan) if plan.is_asynchronous() => self.group_product(op, plan),
             Kind::Product(plan) => self.product(op, plan),

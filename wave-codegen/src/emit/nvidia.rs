@@ -130,6 +130,7 @@ impl Vendor for Nvidia {
         code: &mut Code<'c>,
         instruction: &Instruction,
         inputs: [&[Element<'c>]; 2],
+        _: Option<[V<'c>; 2]>,
         acc: &[V<'c>],
     ) -> Vec<V<'c>> {
         let (input, [m, n, k]) = (instruction.input, instruction.shape);

@@ -55,11 +55,23 @@ impl<'c, 'p> Emitter<'c, 'p> {
         if self.program.buffer(value).is_none() {
             return Input::Registers(value);
         }
+        Input::Shared(self.fragment_reader(value, layout, plan, fragment, depth))
+    }
+
+    /// Prepares to read the fragments of an input in shared memory. `depth` is that of one instruction.
+    pub(super) fn fragment_reader(
+        &mut self,
+        slot: Value,
+        layout: &Layout,
+        plan: &ProductPlan,
+        fragment: Fragment,
+        depth: &[Point],
+    ) -> Reader<'c, 'p> {
         // An instruction wants its fragment in consecutive registers, so those should come from one read.
         let points = fragment_points(plan, fragment, &Point::default(), depth);
         let together: Vec<_> =
             (0..fragment.registers.len()).filter_map(|bit| points[1 << bit].steps().next()).collect();
-        Input::Shared(self.reader(value, layout, &together))
+        self.reader(slot, layout, &together)
     }
 
     fn fetch(&mut self, input: &mut Input<'c, 'p>, points: &[Point]) -> Vec<Element<'c>> {
@@ -122,7 +134,7 @@ impl<'c, 'p> Emitter<'c, 'p> {
             self.program.target.hints && instruction.issue == Issue::Wave && self.settings.schedule.unwrap_or(true);
         let ahead = if scheduled { (READ_AHEAD / instruction.shape[0]) as usize } else { 0 };
         let mut fetched = VecDeque::new();
-        for (i, (origin, _)) in order.iter().enumerate() {
+        for (i, (origin, depth)) in order.iter().enumerate() {
             for (origin, depth) in order.iter().take(i + ahead + 1).skip(i + fetched.len()) {
                 let a = self.fetch(&mut left, &fragment_points(plan, instruction.left, origin, depth));
                 fetched
@@ -146,7 +158,9 @@ impl<'c, 'p> Emitter<'c, 'p> {
                     vec![self.code.add(product, acc[0])]
                 }
             } else {
-                self.vendor.multiply(&mut self.code, instruction, [&a, &b], &acc)
+                let first = [origin.plus(depth[0].steps())];
+                let scales = op.operands[3..].as_array().map(|both| both.map(|it| self.scalars_at(it, &first)[0]));
+                self.vendor.multiply(&mut self.code, instruction, [&a, &b], scales, &acc)
             };
             places.into_iter().zip(results).rev().for_each(|(place, result)| sums[place] = result);
         }

@@ -13,6 +13,8 @@ use wave_core::ir::WriteMode;
 /// How long the watchdog lets a wait last, in nanoseconds.
 pub(super) const PATIENCE: u64 = 4_000_000_000;
 
+/// It takes the barrier.
+const THREAD_ARRIVES: &str = "mbarrier.arrive.shared::cta.b64 _, [$0];";
 /// It takes the barrier and the lane.
 const FIRST_LANE_ARRIVES: &str = "{ .reg .pred p; setp.eq.u32 p, $1, 0; @p mbarrier.arrive.shared::cta.b64 _, [$0]; }";
 
@@ -126,9 +128,10 @@ impl<'c, 'p> Emitter<'c, 'p> {
                 }
             });
             for (i, ring) in (0..).map(RingId).zip(&program.rings) {
-                let by_every_lane = matches!(ring.copier, Copier::CpAsync | Copier::Registers);
+                let by_every_lane =
+                    program.producer_waves() > 1 && !matches!(ring.copier, Copier::Handover | Copier::Tma);
                 let writers = program.filling_waves(i) * if by_every_lane { program.target.wave_size } else { 1 };
-                let readers = program.waves * if ring.multicast { program.grid.cluster } else { 1 };
+                let readers = program.draining_waves(i);
                 for (slot, free) in (0..ring.slots).flat_map(|slot| [(slot, false), (slot, true)]) {
                     let slot = e.code.int(slot);
                     let operands = [e.ring_barrier(i, slot, free), e.code.int(if free { readers } else { writers })];
@@ -158,7 +161,9 @@ impl<'c, 'p> Emitter<'c, 'p> {
         let producer = |e: &mut Self| {
             kept.into_iter().for_each(|kept| e.set_registers("decrease", kept));
             if program.producer_waves() == 1 {
+                e.is_lone_producer = true;
                 e.on_one_lane(producing, |e| drop(e.block(&op.blocks[0], &[])));
+                e.is_lone_producer = false;
             } else {
                 e.block(&op.blocks[0], &[]);
                 // A thread's copies signal their ring only while it lives.
@@ -260,11 +265,21 @@ impl<'c, 'p> Emitter<'c, 'p> {
                         &[to, full, everyone],
                         place,
                     );
+                } else if program.tensors[access.tensor].evicts_first {
+                    let operands = [to, full, self.evict_first_policy()];
+                    self.box_asm(&format!("{copy}.L2::cache_hint [$0], BOX, [$1], $2;"), "r,r,l", &operands, place);
                 } else {
                     self.box_asm(&format!("{copy} [$0], BOX, [$1];"), "r,r", &[to, full], place);
                 }
             }
         }
+    }
+
+    /// The operand of `L2::cache_hint` that makes a line the first to leave.
+    fn evict_first_policy(&mut self) -> V<'c> {
+        let attributes =
+            [("asm_string", "\"createpolicy.fractional.L2::evict_first.b64 $0, 1.0;\""), ("constraints", "\"=l\"")];
+        self.code.at_entry(|code| code.pure("llvm.inline_asm", &[], "i64", &attributes))
     }
 
     /// Copies the tile with this number, whose bytes are already in the order of a slot, to the offset `start`.
@@ -296,6 +311,7 @@ impl<'c, 'p> Emitter<'c, 'p> {
                 return drop(self.code.asm(FIRST_LANE_ARRIVES, "r,r", &[full, self.lane], 0, ""));
             }
             Copier::CpAsync => "cp.async.mbarrier.arrive.noinc.shared::cta.b64 [$0];",
+            Copier::Queue => THREAD_ARRIVES,
             _ => "fence.proxy.async.shared::cta; mbarrier.arrive.shared::cta.b64 _, [$0];",
         };
         self.code.asm(text, "r", &[full], 0, "");
@@ -305,7 +321,7 @@ impl<'c, 'p> Emitter<'c, 'p> {
         let (slot, parity) = self.advance(ring, Side::Wait);
         let full = self.ring_barrier(ring, slot, false);
         self.await_barrier(full, parity);
-        if self.program.rings[ring].copier == Copier::CpAsync {
+        if self.program.rings[ring].copier == Copier::CpAsync && self.program.is_read_by_wgmma(ring) {
             // `wgmma` reads through another proxy than the copies wrote through, and their threads have gone on.
             self.fence_proxy();
         }
@@ -333,6 +349,9 @@ impl<'c, 'p> Emitter<'c, 'p> {
     pub(super) fn ring_release(&mut self, ring: RingId) {
         let slot = self.advance(ring, Side::Release).0;
         let free = self.ring_barrier(ring, slot, true);
+        if self.is_lone_producer {
+            return drop(self.code.asm(THREAD_ARRIVES, "r", &[free], 0, ""));
+        }
         // The barrier alone does not keep TMA's next write, which goes through another proxy, behind plain reads.
         if self.program.rings[ring].copier == Copier::Tma && self.program.is_read_by_threads(ring) {
             self.fence_proxy();

@@ -77,12 +77,13 @@ pub(super) trait Vendor {
     ) -> Option<[V<'c>; 2]> {
         None
     }
-    /// One matrix instruction, on its fragments in the order of their registers.
+    /// One matrix instruction, on its fragments in the order of their registers. Only one that takes `scales` gets any.
     fn multiply<'c>(
         &self,
         code: &mut Code<'c>,
         instruction: &Instruction,
         inputs: [&[Element<'c>]; 2],
+        scales: Option<[V<'c>; 2]>,
         acc: &[V<'c>],
     ) -> Vec<V<'c>>;
 

@@ -214,7 +214,10 @@ impl Survey<'_> {
         let all = |layout: Layout| Some(vec![layout; op.operands.len()]);
         let last = op.operands.last().copied();
         match &op.kind {
-            Kind::Product(plan) => Some(vec![plan.left.clone(), plan.right.clone(), plan.acc.clone()]),
+            Kind::Product(plan) => {
+                let all = [plan.left.clone(), plan.right.clone(), plan.acc.clone()].into_iter().chain(plan.scales());
+                Some(all.take(op.operands.len()).collect())
+            }
             Kind::Reduce(..) => all(self.reduced_in(op.operands[0])),
             Kind::Renumber(layouts) => all(layouts[0].clone()),
             Kind::Stage(_) | Kind::StoreShared => {

@@ -13,7 +13,8 @@
 use super::depth_order::{keep_in_place, load_in_order, order_for};
 use super::placement::{check_names, placed_tiles};
 use super::product::Sides;
-use super::repack::repacked;
+use super::repack::{in_type_of, is_halved, repacked};
+use super::scaled::both_scaled;
 use super::waves::Waves;
 use crate::Request;
 use crate::passes::Attempt;
@@ -188,24 +189,10 @@ impl Planner<'_> {
         let (dims, acc) = (dims_of(b.program, op), op.operands[2]);
         let candidates = self.instructions(b.program, op, options)?;
         let changed = [0, 1].map(|i| self.changes_in_registers(b, op.operands[i], &dims, &candidates[0]));
-        let mut fits = Vec::new();
-        for (preference, first) in self.orientations(b.program, op, &dims, changed).into_iter().enumerate() {
-            let sides = self.sides(&dims, op.operands[first], first);
-            for (rank, instruction) in candidates.iter().enumerate() {
-                // Only a group's speed is worth the worse orientation.
-                let wanted = preference == 0 || instruction.issue == Issue::Group && !sides.chained;
-                let plan = ProductPlan::fit(b.program, &sides, *instruction, self.waves).filter(|_| wanted);
-                fits.extend(plan.map(|plan| {
-                    let waste = if plan.is_dense() { 0 } else { instruction.shape[0] };
-                    // AMD reports that under the power limit its smaller shape is the faster for a plain product.
-                    let size = if sides.chained || instruction.issue != Issue::Wave { 0 } else { instruction.shape[1] };
-                    let class =
-                        (instruction.issue == Issue::Vector, waste, instruction.input.bytes(), !instruction.lossy);
-                    ((class, size, rank), first, plan)
-                }));
-            }
+        if options.instruction.or(self.request.settings.mma).is_none() && self.plan_scaled(b, op, &dims).is_some() {
+            return Ok(());
         }
-        let Some((_, first, plan)) = fits.into_iter().min_by_key(|fit| fit.0) else {
+        let Some((first, plan)) = self.best_fit(b.program, op, &dims, &candidates, changed) else {
             let (names, depth) = (b.program.names(&dims.contracted), candidates[0].shape[2]);
             return Err(Error::new(format!("the tile along `{names}` does not suit the chosen matrix instruction"))
                 .help(format!("it takes a multiple of {depth}")));
@@ -230,21 +217,85 @@ impl Planner<'_> {
             left = repacked(b, self.request, &plan, left, None).unwrap_or(left);
         }
         let inputs = [self.place_input(b, &plan, left, Some(is_made_there)), self.place_input(b, &plan, right, None)];
-        let ty = b.program.ty(acc).clone();
         // Hopper sums fp8 products with about 14 bits, so each tile's sum is added on in f32.
-        let promote = plan.is_asynchronous() && plan.instruction.input.is_fp8() && options.precision == Precision::Full;
-        let promote = promote && b.constant(acc).is_none_or(|literal| literal.bits != 0);
-        let zero = b.zero(ty.dtype);
-        let start = if promote { b.broadcast(zero, &ty.dims) } else { acc };
-        let layout = plan.acc.clone();
-        let mut result = b.placed(Kind::Product(Rc::new(plan)), &[inputs[0], inputs[1], start], ty, Place::Anywhere);
-        if promote {
-            result = b.add(acc, result);
+        let is_coarse =
+            plan.is_asynchronous() && plan.instruction.input.is_fp8() && options.precision == Precision::Full;
+        let halved = op.operands[..2].iter().filter(|input| is_halved(b.program.dtype(**input), &plan)).count() as i32;
+        let sums_apart = (is_coarse || halved > 0) && b.constant(acc).is_none_or(|literal| literal.bits != 0);
+        let (zero, dims) = (b.zero(b.program.dtype(acc)), b.program.shape(acc).to_vec());
+        let start = if sums_apart { b.broadcast(zero, &dims) } else { acc };
+        self.add_product(b, op, plan, &[inputs[0], inputs[1], start], |b, mut sums| {
+            if halved > 0 {
+                let factor = b.float(DType::F32, 2f64.powi(halved));
+                sums = b.mul(sums, factor);
+            }
+            if sums_apart { b.add(acc, sums) } else { sums }
+        });
+        Ok(())
+    }
+
+    /// The best of the `candidates` that can do the product, with the operand that is then its left input.
+    fn best_fit(
+        &self,
+        program: &Program,
+        op: &Op,
+        dims: &Product,
+        candidates: &[Instruction],
+        changed: [bool; 2],
+    ) -> Option<(usize, ProductPlan)> {
+        let mut fits = Vec::new();
+        for (preference, first) in self.orientations(program, op, dims, changed).into_iter().enumerate() {
+            let sides = self.sides(dims, op.operands[first], first);
+            for (rank, instruction) in candidates.iter().enumerate() {
+                // Only a group's speed is worth the worse orientation.
+                let wanted = preference == 0 || instruction.issue == Issue::Group && !sides.chained;
+                let plan = ProductPlan::fit(program, &sides, *instruction, self.waves).filter(|_| wanted);
+                fits.extend(plan.map(|plan| {
+                    let waste = if plan.is_dense() { 0 } else { instruction.shape[0] };
+                    // AMD reports that under the power limit its smaller shape is the faster for a plain product.
+                    let size = if sides.chained || instruction.issue != Issue::Wave { 0 } else { instruction.shape[1] };
+                    let class =
+                        (instruction.issue == Issue::Vector, waste, instruction.input.bytes(), !instruction.lossy);
+                    ((class, size, rank), first, plan)
+                }));
+            }
         }
+        fits.into_iter().min_by_key(|fit| fit.0).map(|(_, first, plan)| (first, plan))
+    }
+
+    /// Plans the product for an instruction that takes scales, if its inputs suit one.
+    fn plan_scaled(&mut self, b: &mut Builder, op: &Op, dims: &Product) -> Option<()> {
+        let suits = |it: &Instruction| {
+            it.takes_scales() && (it.input, it.acc) == (DType::F8E4M3, b.program.dtype(op.operands[2]))
+        };
+        let candidates: Vec<_> = b.program.target.instructions.iter().copied().filter(suits).collect();
+        let (&[depth], &[x, y, acc]) = (&dims.contracted[..], &op.operands[..]) else { return None };
+        // An input that comes from a product has an order of its own along the depth, which the blocks do not follow.
+        let is_plain = [x, y].iter().all(|input| !self.made_by.contains_key(input));
+        let (first, plan) = self.best_fit(b.program, op, dims, &candidates, [false; 2]).filter(|_| is_plain)?;
+        let mut inputs = both_scaled(b, [x, y], depth)?;
+        inputs.rotate_left(first);
+        let [left, right] =
+            [(0, Some(false)), (1, None)].map(|(i, side)| self.place_input(b, &plan, inputs[i].elements, side));
+        self.add_product(b, op, plan, &[left, right, acc, inputs[0].scales, inputs[1].scales], |_, sums| sums);
+        Some(())
+    }
+
+    /// Puts a product in the place of `op`, whose result is what `finish` makes of the sums.
+    fn add_product(
+        &mut self,
+        b: &mut Builder,
+        op: &Op,
+        plan: ProductPlan,
+        operands: &[Value],
+        finish: impl FnOnce(&mut Builder, Value) -> Value,
+    ) {
+        let (layout, ty) = (plan.acc.clone(), b.program.ty(op.operands[2]).clone());
+        let sums = b.placed(Kind::Product(Rc::new(plan)), operands, ty, Place::Anywhere);
+        let result = finish(b, sums);
         self.made_by.insert(result, layout);
         b.program.pass_names_on(op.result(), result);
         b.replace(&op.results, &[result]);
-        Ok(())
     }
 
     /// The instructions that may do the product, best first.
@@ -335,7 +386,7 @@ impl Planner<'_> {
         let names: Vec<_> = placed_tiles(b, input, settings).into_iter().chain(name).collect();
         let name = names.first().cloned();
         let is_named = |names: &[String]| name.as_ref().is_some_and(|name| names.contains(name));
-        let input = b.cast(input, plan.instruction.input);
+        let input = in_type_of(b, plan, input);
         let input = b.broadcast(input, &dims);
 
         let (issue, bytes) = (plan.instruction.issue, plan.instruction.input.bytes());

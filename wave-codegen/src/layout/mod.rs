@@ -13,6 +13,7 @@ mod place;
 mod placement;
 mod product;
 mod repack;
+mod scaled;
 mod waves;
 
 pub(crate) use assign::assign;

@@ -1,7 +1,8 @@
-//! Copies an input once, in an earlier dispatch, into the order that `wgmma` reads.
+//! Copies an input once, in an earlier dispatch, into the form that the matrix instruction reads.
 //!
 //! For 8-bit and 32-bit elements `wgmma` wants the summed dim contiguous. A tile that lies the other way must be turned
-//! in registers, and where many workgroups read it, each of them would do that again.
+//! in registers, and where many workgroups read it, each of them would do that again. The same goes for
+//! OCP's fp8 on gfx942, whose MFMA takes half of each value in the FNUZ format.
 //!
 //! ```text
 //! loop n:                            for each tile t of v:
@@ -33,6 +34,16 @@ use wave_core::ir::{Expr, MapOp, Param, WriteMode};
 const BYTES_PER_THREAD: u64 = 128;
 const MOST_WAVES: u64 = 8;
 
+/// Whether the instruction takes half of each element of this type.
+pub(super) fn is_halved(dtype: DType, plan: &ProductPlan) -> bool {
+    (dtype, plan.instruction.input) == (DType::F8E4M3, DType::F8E4M3Fnuz)
+}
+
+/// `input` as the instruction takes it.
+pub(super) fn in_type_of(b: &mut Builder, plan: &ProductPlan, input: Value) -> Value {
+    if is_halved(b.program.dtype(input), plan) { b.half_as_fnuz(input) } else { b.cast(input, plan.instruction.input) }
+}
+
 /// `input` as loaded from a copy, if it needs one and that pays. `order` is that of `depth_order`.
 pub(super) fn repacked(
     b: &mut Builder,
@@ -47,22 +58,27 @@ pub(super) fn repacked(
     let (tensor, ty) = (b.program.tensors[source.tensor].clone(), b.program.ty(input).clone());
     let is_turned = source.contiguous.is_some_and(|dim| dim != depth) && ty.dims.contains(&depth);
     let is_refused = plan.is_asynchronous() && ty.dtype == plan.instruction.input && ty.dtype.bytes() != 2 && is_turned;
+    let is_refused = is_refused || is_halved(ty.dtype, plan) && ty.dims.contains(&depth) && source.contiguous.is_some();
     let is_wanted = |param: &Param| request.settings.repack.unwrap_or(request.tiling.reread.contains(param));
     if !is_refused || !matches!(&tensor.pointer, Arg::Pointer(param) if is_wanted(param)) {
         return None;
     }
     if let Some(cause) = obstacle(b, &source, corner, guards) {
+        let (verb, advice) = match is_halved(ty.dtype, plan) {
+            true => ("converts", "store the tensor as `f8E4M3FNUZ`"),
+            false => ("turns", "store the tensor with the summed dim contiguous"),
+        };
         let message =
-            format!("each workgroup turns `{}` for itself, and no copy is made, because {cause}", tensor.name);
-        b.program.remark(b.location, message, "store the tensor with the summed dim contiguous");
+            format!("each workgroup {verb} `{}` for itself, and no copy is made, because {cause}", tensor.name);
+        b.program.remark(b.location, message, advice);
         return None;
     }
 
     let number = tile_number(b, &axes(b.program, request, &source), corner, !guards.is_empty());
     let dims: Vec<_> = ty.dims.iter().copied().filter(|dim| *dim != depth).chain([depth]).collect();
-    let copy = add_copy(b.program, &tensor, &dims);
+    let copy = add_copy(b.program, &Tensor { dtype: plan.instruction.input, ..tensor }, &dims);
     let operands = [vec![number], vec![b.int(0); dims.len()]].concat();
-    let tile = b.make(Kind::Load(copy.clone()), &operands, ty.dims, ty.dtype);
+    let tile = b.make(Kind::Load(copy.clone()), &operands, ty.dims, plan.instruction.input);
     b.program.pass_names_on(input, tile);
     b.program.repacks.push(Repack { source, copy, order: order.map(<[_]>::to_vec), location: b.location });
     Some(tile)
@@ -171,8 +187,10 @@ pub(crate) fn repacking_dispatch(
     workspace.push(product([tiles.clone(), Expr::int(bytes as i64)]));
 
     let waves = 1 << (bytes / BYTES_PER_THREAD / u64::from(reader.target.wave_size)).clamp(1, MOST_WAVES).ilog2();
-    let grid = Grid { workgroups: tiles, persistent: false, cluster: 1 };
+    let grid = Grid { workgroups: tiles, persistent: false, queue: None, cluster: 1 };
     let mut program = Program { grid, waves, is_repack: true, ..empty_program(request) };
+    // It is the copy that should stay in L2.
+    program.tensors[source.tensor].evicts_first = program.target.tma && request.settings.evict_first != Some(false);
     program.tensors.push(Tensor { written: true, ..reader.tensors[copy.tensor].clone() });
     let mut copy = Access { tensor: TensorId(program.tensors.len() - 1), ..copy.clone() };
 
@@ -181,17 +199,19 @@ pub(crate) fn repacking_dispatch(
     let number = b.make(Kind::WorkgroupId, &[], vec![], DType::I32);
     b.assume(number, Known::between(0, i32::MAX.into()));
     let operands = locate(&mut b, &axes, number);
-    let mut tile = b.make(Kind::Load(source.clone()), &operands, dims.clone(), dtype);
+    let mut tile = b.make(Kind::Load(source.clone()), &operands, dims.clone(), b.program.tensors[source.tensor].dtype);
     let depth = copy.contiguous.expect("a copy has a contiguous dim");
     if let Some(strides) = order {
         tile = load_in_order(&mut b, tile, depth, strides);
     }
     // Each thread holds runs along both dims, so it turns its own elements and needs no shared memory.
-    let runs = [(depth, copy.run), (source.contiguous.expect("it is turned"), source.run)];
+    let mut runs = vec![(depth, copy.run), (source.contiguous.expect("it has a contiguous dim"), source.run)];
+    runs.dedup_by_key(|run| run.0);
     let waves = Waves { count: waves, along: vec![], runs: vec![] };
     let layout = blocked(b.program.extents(&dims), &runs, &waves, b.program.target.wave_size);
     let ty = b.program.ty(tile).clone();
     let tile = b.placed(Kind::Renumber(Box::new([layout.clone(), layout])), &[tile], ty, Place::Anywhere);
+    let tile = if b.program.dtype(tile) == dtype { tile } else { b.half_as_fnuz(tile) };
     let mut corner = vec![b.int(0); dims.len()];
     if let Some(layout) = layout_in_ring(reader, repack) {
         // The rows then take no steps of their own.

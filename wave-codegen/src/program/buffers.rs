@@ -1,8 +1,11 @@
 //! Buffers in shared memory, the rings that they form, and the producer that fills those.
 
-use super::{BufferId, Kind, Program, RingId, SharedLayout, Value};
+use super::{BufferId, Kind, Op, Program, RingId, SharedLayout};
 use wave_core::Location;
 use wave_core::target::{GROUP_WAVES, widest_wgmma};
+
+/// What a producer keeps whose threads hold a tile on its way.
+const TURNING_REGISTERS: u32 = 88;
 
 /// Shared memory for some number of tiles.
 #[derive(Clone)]
@@ -41,6 +44,8 @@ pub(crate) struct Ring {
 pub(crate) enum Copier {
     /// The computing waves do, with a tile of their own. All the others are the producer's.
     Handover,
+    /// One thread draws a ticket, which the producer reads too.
+    Queue,
     Tma,
     CpAsync,
     Registers,
@@ -85,17 +90,33 @@ impl Program {
         match self.rings[ring].copier {
             Copier::Handover => self.waves,
             Copier::Tma => 1,
-            Copier::CpAsync | Copier::Registers => self.producer_waves(),
+            Copier::Queue | Copier::CpAsync | Copier::Registers => self.producer_waves(),
+        }
+    }
+
+    /// The waves that signal a free slot of `ring`.
+    pub fn draining_waves(&self, ring: RingId) -> u32 {
+        match self.rings[ring] {
+            Ring { copier: Copier::Queue, .. } => self.waves + self.producer_waves(),
+            Ring { multicast: true, .. } => self.waves * self.grid.cluster,
+            _ => self.waves,
         }
     }
 
     /// Whether anything but `wgmma` reads the slots of `ring`.
     pub fn is_read_by_threads(&self, ring: RingId) -> bool {
-        let is_in_ring = |slot: &Value| self.buffer(*slot).is_some_and(|buffer| self.ring_of(buffer) == Some(ring));
         self.body.any(|op| {
             let reads = matches!(op.kind, Kind::LoadShared | Kind::Gather(_) | Kind::Product(_));
-            reads && !op.is_asynchronous_product() && op.operands.iter().any(is_in_ring)
+            reads && !op.is_asynchronous_product() && self.takes_slot_of(op, ring)
         })
+    }
+
+    pub fn is_read_by_wgmma(&self, ring: RingId) -> bool {
+        self.body.any(|op| op.is_asynchronous_product() && self.takes_slot_of(op, ring))
+    }
+
+    fn takes_slot_of(&self, op: &Op, ring: RingId) -> bool {
+        op.operands.iter().filter_map(|slot| self.buffer(*slot)).any(|buffer| self.ring_of(buffer) == Some(ring))
     }
 
     /// Whether another buffer has the same bytes as `buffer`.
@@ -107,7 +128,7 @@ impl Program {
     pub fn producer_waves(&self) -> u32 {
         match self.rings.iter().map(|ring| ring.copier).max() {
             None | Some(Copier::Handover) => 0,
-            Some(Copier::Tma) => 1,
+            Some(Copier::Queue | Copier::Tma) => 1,
             Some(Copier::CpAsync | Copier::Registers) => GROUP_WAVES,
         }
     }
@@ -117,9 +138,9 @@ impl Program {
     pub fn producer_registers(&self) -> Option<u32> {
         let copier = self.rings.iter().map(|ring| ring.copier).max().filter(|_| matches!(self.waves, 8 | 12 | 16))?;
         Some(match copier {
-            Copier::Handover | Copier::Tma => self.target.least_registers(),
+            Copier::Handover | Copier::Queue | Copier::Tma => self.target.least_registers(),
             Copier::CpAsync => self.target.copying_registers(self.waves),
-            Copier::Registers => self.target.copying_registers(2 * GROUP_WAVES),
+            Copier::Registers => TURNING_REGISTERS,
         })
     }
 

@@ -30,6 +30,11 @@ impl Builder<'_> {
         self.map(op, &[x, constant])
     }
 
+    pub fn half_as_fnuz(&mut self, x: Value) -> Value {
+        let x = self.unbroadcast(x);
+        self.raw(MapOp::HalfAsFnuz, &[x], DType::F8E4M3Fnuz)
+    }
+
     /// The `f32` of an FNUZ type.
     pub(super) fn decode_fp8(&mut self, x: Value) -> Value {
         let dtype = self.program.dtype(x);

@@ -46,14 +46,19 @@ pub(crate) enum Kind {
     /// Orders this thread's accesses to tensors for the whole device, as a release if the flag is set, or as an acquire.
     Fence(bool),
     /// `[condition]`: ends the loop after this step, unless the condition holds. The later steps would change nothing.
-    Leave,
+    Leave {
+        /// Whether the steps are tiles of the grid, which come from its queue.
+        of_queue: bool,
+    },
+    /// How many tiles the grid has taken from its queue, to which this adds one.
+    Ticket,
     /// `[start, end, step, carried…]`. The block takes the counter and the carried values.
     Loop,
     /// `[condition]`, with two blocks.
     If,
 
     /// `[left, right, acc]`, where each input is in registers or in shared memory. The result of an asynchronous
-    /// instruction must pass through `ProductWait`.
+    /// instruction must pass through `ProductWait`. One that takes scales may get those of both inputs after these.
     Product(Rc<ProductPlan>),
     /// `[x]`: `x` in shared memory.
     Stage(SharedLayout),
@@ -72,6 +77,8 @@ pub(crate) enum Kind {
     Slot(Option<u32>),
     /// `[x, slot]`.
     StoreShared,
+    /// `[slot]`: one thread takes a `Ticket`, and stores it there.
+    Draw,
     /// `[as for Load…, slot]`: starts a copy, shared among the threads as the layout says.
     CopyAsync(Access, Layout),
     /// Closes a group of copies.
@@ -178,7 +185,7 @@ impl Kind {
 
     /// Whether it writes the slots among its operands.
     pub fn writes_shared(&self) -> bool {
-        matches!(self, Self::StoreShared | Self::CopyAsync(..) | Self::CopyWait(_))
+        matches!(self, Self::StoreShared | Self::Draw | Self::CopyAsync(..) | Self::CopyWait(_))
     }
 
     /// Whether the operation may go if nothing uses its results.

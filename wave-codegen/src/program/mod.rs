@@ -81,6 +81,8 @@ pub(crate) struct Program {
     pub is_interleaved: bool,
     /// Whether those loops read a step's first fragments in the step before.
     pub has_head_start: bool,
+    /// Whether a loop takes two steps at a time. That is long enough to hide a small load that starts with the first.
+    pub takes_pairs: bool,
 }
 
 /// A copy of an input, tile by tile, with another dim contiguous.
@@ -111,12 +113,16 @@ pub(crate) struct Tensor {
     pub facts: ParamFacts,
     /// Whether this dispatch may write it.
     pub written: bool,
+    /// Whether what is read of it should be the first to leave L2.
+    pub evicts_first: bool,
 }
 
 #[derive(Clone)]
 pub(crate) struct Grid {
     pub workgroups: Expr,
     pub persistent: bool,
+    /// The counter from which resident workgroups take their tiles, if they do.
+    pub queue: Option<TensorId>,
     pub cluster: u32,
 }
 
@@ -274,6 +280,12 @@ impl Program {
 }
 
 impl Tensor {
+    /// One with no axes, which the dispatch writes, in a buffer of the workspace.
+    pub fn temporary(name: String, dtype: DType, buffer: u32) -> Self {
+        let (pointer, facts) = (Arg::Workspace(buffer), ParamFacts::default());
+        Self { name, dtype, pointer, strides: vec![], shape: vec![], facts, written: true, evicts_first: false }
+    }
+
     /// Whether the user gave it.
     pub fn is_argument(&self) -> bool {
         matches!(self.pointer, Arg::Pointer(_))

@@ -1,7 +1,7 @@
 //! How a matrix instruction covers one product.
 
-use super::{Dim, Layout};
-use wave_core::target::{Bit, Instruction, Issue};
+use super::{Digit, Dim, Layout};
+use wave_core::target::{Bit, Instruction, Issue, SCALE_BLOCK};
 
 /// For each bit of a hardware index, the dim and stride that it stands for. A tile too small for the instruction
 /// leaves bits that stand for nothing, and the instruction then computes copies.
@@ -28,6 +28,17 @@ impl ProductPlan {
             Bit::Column(i) => self.columns[i],
             Bit::K(_) | Bit::Copy => None,
         }
+    }
+
+    /// The layouts of the inputs' scales. The lanes that share a row each give the scale of one block.
+    pub fn scales(&self) -> [Layout; 2] {
+        let is_along_depth = |digit: &Digit| digit.dim.is_some_and(|dim| self.depth.contains(&dim));
+        [&self.left, &self.right].map(|input| {
+            let mut layout = input.clone();
+            let along_depth = layout.lanes.iter_mut().filter(|digit| is_along_depth(digit));
+            along_depth.zip(0..).for_each(|(digit, bit)| digit.stride = SCALE_BLOCK << bit);
+            layout
+        })
     }
 
     /// Whether it is a `wgmma`, whose result must be waited for.

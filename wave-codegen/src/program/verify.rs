@@ -6,8 +6,8 @@
 //!   elements of it that its part of the result needs.
 //! - A product's inputs have its instruction's type. Those in registers, and its sums, are laid out as its plan says,
 //!   and the right input of a `wgmma` is in shared memory.
-//! - Only a ring's own copier fills it, and only the computing waves wait for it and release
-//!   it. A wait gives a slot of each of the ring's buffers, which all have as many slots as the ring.
+//! - Only a ring's own copier fills it, and only the computing waves wait for it and release it, unless it is the
+//!   queue's. A wait gives a slot of each of the ring's buffers, which all have as many slots as the ring.
 //! - The producer has no product, no barrier and no store to a tensor.
 //!
 //! That the waits are enough is for the simulator to check.
@@ -104,7 +104,7 @@ impl<'p> Verifier<'p> {
     fn product(&self, op: &Op, plan: &ProductPlan) -> std::result::Result<(), String> {
         let program = self.program;
         let (input, acc) = (plan.instruction.input, plan.instruction.acc);
-        let values = op.operands.iter().chain(&op.results);
+        let values = op.operands[..3].iter().chain(&op.results);
         for (&value, (dtype, layout)) in
             values.zip([(input, &plan.left), (input, &plan.right), (acc, &plan.acc), (acc, &plan.acc)])
         {
@@ -126,7 +126,7 @@ impl<'p> Verifier<'p> {
             Kind::RingAcquire(_) | Kind::RingPublish(_) => {
                 ring.copier != Copier::Tma && self.producing == (ring.copier != Copier::Handover)
             }
-            _ => !self.producing,
+            _ => !self.producing || ring.copier == Copier::Queue,
         };
         let given = op.results.iter().map(|slot| program.buffer(*slot));
         let gives_its_buffers = op.results.is_empty() || given.eq(ring.buffers.iter().copied().map(Some));

@@ -100,7 +100,12 @@ impl<'a> Loop<'a> {
 
     /// The condition of its [`Kind::Leave`], if it has one.
     pub fn goes_on_while(self) -> Option<Value> {
-        self.body().ops.iter().find(|op| op.kind == Kind::Leave).map(|leave| leave.operands[0])
+        self.body().ops.iter().find(|op| matches!(op.kind, Kind::Leave { .. })).map(|leave| leave.operands[0])
+    }
+
+    /// Whether its steps are tiles of the grid that come from a queue.
+    pub fn takes_tickets(self) -> bool {
+        self.body().ops.iter().any(|op| op.kind == Kind::Leave { of_queue: true })
     }
 
     pub fn is_innermost(self) -> bool {

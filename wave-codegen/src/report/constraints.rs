@@ -17,7 +17,8 @@ const LEAVE_OUT: &str = "leave it out";
 /// Whether `settings` has any constraint that the compiler may drop. The others are kept, or are errors.
 pub fn may_be_unmet(settings: &Settings) -> bool {
     let Settings { waves, vector, shared, registers, cluster, waves_per_simd, mma, stages, group, .. } = settings;
-    [settings.tma, settings.producer, settings.overlap, settings.ping_pong, settings.repack].contains(&Some(true))
+    let Settings { tma, producer, overlap, ping_pong, repack, work_queue, evict_first, .. } = *settings;
+    [tma, producer, overlap, ping_pong, repack, work_queue, evict_first].contains(&Some(true))
         || [waves_per_simd, stages, group].iter().any(|number| number.is_some())
         || !(waves.is_empty() && vector.is_empty() && shared.is_empty() && registers.is_empty())
         || cluster.is_some()
@@ -153,6 +154,13 @@ impl Judge<'_> {
     }
 
     fn order(&mut self) {
+        if self.settings.work_queue == Some(true) && self.programs.iter().all(|program| program.grid.queue.is_none()) {
+            self.no_effect(
+                "work_queue",
+                "only resident workgroups in no cluster have a queue",
+                "leave it out, or else `persistent` and `cluster`",
+            );
+        }
         let Some(group) = self.settings.group.filter(|group| *group > 1) else { return };
         let tiled = |group| {
             let settings = &Settings { group: Some(group), ..self.settings.clone() };
@@ -189,6 +197,12 @@ impl Judge<'_> {
         for (constraint, asked, kept, cause) in [
             ("tma", settings.tma, uses_tma, "TMA moves none of its tiles"),
             ("producer", settings.producer, !main.rings.is_empty(), "a producer can fetch none of its tiles"),
+            (
+                "evict_first",
+                settings.evict_first,
+                self.programs.iter().flat_map(|program| &program.tensors).any(|tensor| tensor.evicts_first),
+                "it has no product with an input that is read only once",
+            ),
             ("overlap", settings.overlap, overlaps || self.has_one_step(), "no loop has a `wgmma`"),
             (
                 "repack",

@@ -102,9 +102,10 @@ fn warnings_of_constraints(request: &Request) -> Vec<Remark> {
     unmet.into_iter().filter(Remark::is_warning).collect()
 }
 
-/// The first dispatch with a product, or else the first of all.
+/// The first dispatch with a product, or else the first that does more than clear a queue.
 fn main_of(programs: &[Program]) -> usize {
-    programs.iter().position(|program| program.body.any(|op| matches!(op.kind, Kind::Product(_)))).unwrap_or(0)
+    let with_product = programs.iter().position(|program| program.body.any(|op| matches!(op.kind, Kind::Product(_))));
+    with_product.or(programs.iter().position(|program| program.grid.queue.is_some())).unwrap_or(0)
 }
 
 fn describe(program: &Program, counts: Option<&RegisterCounts>) -> Dispatch {

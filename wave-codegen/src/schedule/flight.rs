@@ -37,6 +37,12 @@ pub(super) enum Action {
     TurnPass,
 }
 
+impl Action {
+    pub fn starts_product(&self, graph: &Graph) -> bool {
+        matches!(self, Self::Run(task) if graph.is_wgmma(task.node))
+    }
+}
+
 /// Which of a pipelined loop's three pieces of code is wanted.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Part {
@@ -199,7 +205,14 @@ impl Writer<'_> {
 
     fn release(&mut self) {
         let is_running = |task: &Task| self.flight.running.iter().any(|product| product.task == *task);
-        let is_free = |hold: &mut Hold| hold.users.iter().all(|task| self.started.contains(task) && !is_running(task));
+        // A ring frees its slots in the order in which it gave them.
+        let mut busy = HashSet::new();
+        let is_free = |hold: &mut Hold| {
+            if !hold.users.iter().all(|task| self.started.contains(task) && !is_running(task)) {
+                busy.insert(hold.ring);
+            }
+            !busy.contains(&hold.ring)
+        };
         let freed = self.held.extract_if(.., is_free);
         self.actions.extend(freed.map(|Hold { ring, lags, .. }| Action::Release { ring, lags }));
     }
@@ -207,7 +220,7 @@ impl Writer<'_> {
 
 /// Makes each run of products with no wait among them one turn of the ping-pong.
 fn take_turns(graph: &Graph, actions: &mut Vec<Action>) {
-    let is_product = |action: &Action| matches!(action, Action::Run(task) if graph.is_wgmma(task.node));
+    let is_product = |action: &Action| action.starts_product(graph);
     let mut next = 0;
     while let Some(first) = actions[next..].iter().position(is_product).map(|at| next + at) {
         let burst = actions[first..].iter().take_while(|action| !matches!(action, Action::Wait(..))).count();

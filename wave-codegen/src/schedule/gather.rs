@@ -63,8 +63,7 @@ pub(super) fn gathered(graph: &Graph, order: Vec<Task>) -> Vec<Task> {
 /// Puts off the releases within a step's vector work until its last product has started. A release stands behind a fence,
 /// which stalls the wave, and before which all that it reads of the slot must be in registers.
 pub(super) fn release_after_products(graph: &Graph, actions: &mut Vec<Action>) {
-    let is_product = |action: &Action| matches!(action, Action::Run(task) if graph.is_wgmma(task.node));
-    let Some(last) = actions.iter().rposition(is_product) else { return };
+    let Some(last) = actions.iter().rposition(|action| action.starts_product(graph)) else { return };
     let has_slack = |action: &mut Action| match action {
         Action::Release { ring, .. } => graph.program.rings[*ring].slots > 1 && graph.program.is_read_by_threads(*ring),
         _ => false,

@@ -51,6 +51,7 @@ impl<'a> Graph<'a> {
             }
             if let Kind::RingWait(ring) = op.kind {
                 earlier.extend(block.ops[..node].iter().position(|op| op.kind == Kind::RingPublish(ring)));
+                earlier.extend(block.ops[..node].iter().rposition(|before| before.kind == op.kind));
             }
             needs.push(earlier);
             makers.extend(op.results.iter().map(|result| (*result, node)));

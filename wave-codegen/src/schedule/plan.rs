@@ -233,7 +233,8 @@ fn order(graph: &Graph, stages: &[Stage]) -> Vec<Task> {
             let may_come_along = |node| if graph.is_wgmma(goal) { !graph.is_wgmma(node) } else { is_lazy(node) };
             let chain = unstarted_before(graph, stages, &started, goal, may_come_along)?;
             let waits = chain.iter().map(|node| flight.blockers(task(*node))).max();
-            Some(((is_lazy(goal), waits, !graph.is_wgmma(goal), task(goal).lags, goal), chain))
+            let leads = graph.program.takes_pairs && matches!(graph.op(goal).kind, Kind::Load(_));
+            Some(((is_lazy(goal), waits, !leads, !graph.is_wgmma(goal), task(goal).lags, goal), chain))
         });
         let (_, chain) = goals.min().expect("the first node that has not started is ready");
         for node in chain {

@@ -89,7 +89,9 @@ fn only_streams(program: &Program) -> bool {
 
 /// The producer's rings in the innermost loops, and those of the loops around them.
 fn looped_rings(program: &Program) -> (Vec<RingId>, Vec<RingId>) {
-    let is_looped = |ring: &RingId| program.rings[*ring].depth > 0 && program.rings[*ring].copier != Copier::Handover;
+    let is_looped = |ring: &RingId| {
+        program.rings[*ring].depth > 0 && !matches!(program.rings[*ring].copier, Copier::Handover | Copier::Queue)
+    };
     let rings = (0..program.rings.len()).map(RingId).filter(is_looped);
     let innermost = rings.clone().map(|ring| program.rings[ring].depth).max().unwrap_or(0);
     rings.partition(|ring| program.rings[*ring].depth == innermost)

@@ -184,6 +184,7 @@ impl<'p> Cluster<'p, '_, '_, '_> {
             }
             Kind::LoadShared => self.load_shared(op)?,
             Kind::StoreShared => return self.store_shared(op),
+            Kind::Draw => return self.draw(op),
             Kind::Gather(dims) => self.gather(op, dims)?,
             Kind::CopyAsync(access, layout) => return self.copy_async(op, access, layout),
             Kind::CopyCommit => {
@@ -203,7 +204,9 @@ impl<'p> Cluster<'p, '_, '_, '_> {
             Kind::RingRelease(ring) => return self.ring_release(op, *ring),
             Kind::StoreBulk(access, mode, buffer) => return self.store_bulk(op, access, *mode, *buffer),
             Kind::TurnPass => return self.pass_turn(op),
-            Kind::TurnWait | Kind::Barrier { .. } | Kind::Hint(_) | Kind::Fence(_) | Kind::Leave => return Ok(()),
+            Kind::TurnWait | Kind::Barrier { .. } | Kind::Hint(_) | Kind::Fence(_) | Kind::Leave { .. } => {
+                return Ok(());
+            }
 
             Kind::Roles => return self.take_role(op),
             Kind::If => return self.enter(op, usize::from(self.int(op.operands[0]) == 0), vec![]),
@@ -211,7 +214,7 @@ impl<'p> Cluster<'p, '_, '_, '_> {
                 let loop_ = op.as_loop().expect("it is a loop");
                 return self.step(op, self.int(loop_.start()), self.tiles(loop_.inits()));
             }
-            Kind::Reduce(..) | Kind::Mma(_) | Kind::Stage(_) | Kind::Renumber(_) => {
+            Kind::Reduce(..) | Kind::Mma(_) | Kind::Stage(_) | Kind::Renumber(_) | Kind::Ticket => {
                 unreachable!("an earlier stage removes {:?}", op.kind)
             }
         };

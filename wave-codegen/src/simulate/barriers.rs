@@ -87,7 +87,7 @@ impl Barriers {
         signals.extend((0..program.waves / GROUP_WAVES).map(|group| (Signal::Turn(group), 2 * GROUP_WAVES)));
         for (i, ring) in (0..).map(RingId).zip(&program.rings) {
             let writers = program.filling_waves(i);
-            let readers = program.waves * if ring.multicast { program.grid.cluster } else { 1 };
+            let readers = program.draining_waves(i);
             signals.extend(
                 (0..ring.slots).flat_map(|slot| [(Signal::Full(i, slot), writers), (Signal::Free(i, slot), readers)]),
             );

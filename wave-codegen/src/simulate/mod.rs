@@ -40,7 +40,7 @@ const RESIDENT_CLUSTERS: u32 = 2;
 /// Schedules a kernel and runs it on `arguments`, of which `request.facts` hold. `lengths` has each dim's length.
 pub fn simulate(request: &Request, lengths: &[u32], arguments: &mut [Argument]) -> Result<()> {
     // This device holds far fewer workgroups at once than the target does.
-    let in_rounds = |tiling: &Tiling| Tiling { is_one_round: false, ..tiling.clone() };
+    let in_rounds = |tiling: &Tiling| Tiling { is_one_round: false, is_long: true, ..tiling.clone() };
     let tiling =
         &Tiling { subkernels: request.tiling.subkernels.iter().map(in_rounds).collect(), ..in_rounds(request.tiling) };
     let request = &Request { tiling, ..*request };

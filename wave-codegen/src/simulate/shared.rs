@@ -141,6 +141,21 @@ impl<'p> Cluster<'p, '_, '_, '_> {
         self.write_slot(op, slot, &addresses, &tile, Completion::at(self.now()))
     }
 
+    pub(super) fn draw(&mut self, op: &'p Op) -> Result<()> {
+        let (program, (buffer, start)) = (self.program, self.locate(op.operands[0]));
+        if self.me().wave != if program.producer_waves() > 0 { program.waves } else { 0 } {
+            return Ok(());
+        }
+        let counter = self.launch.bytes_mut(&program.tensors[program.grid.queue.expect("there is a queue")].pointer);
+        let (ticket, size) = (get(counter, 0, counter.len()), counter.len());
+        put(counter, 0, size, ticket + 1);
+        let (rank, footprint) = (self.me().rank, Footprint::solid(program.buffers[buffer].layout.bytes()));
+        let done = Completion::at(self.now());
+        self.touch(rank, Touch { op, actor: self.running, writes: true, buffer, start, footprint, done })?;
+        put(&mut self.memories[rank as usize].bytes, start as usize, size, ticket);
+        Ok(())
+    }
+
     pub(super) fn gather(&mut self, op: &'p Op, gathered: &[Dim]) -> Result<Tile> {
         let (slot, held, mut indices) = (op.operands[0], self.held(op.result()), Vec::new());
         let layout = &self.program.buffers[self.locate(slot).0].layout;

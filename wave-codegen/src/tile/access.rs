@@ -16,9 +16,9 @@ impl<'a> Tiler<'a, '_> {
         let varying = self.b.program.union(&Vec::from_iter(indices.iter().copied().chain(mask)));
         let dims: Vec<_> =
             ty.dims.iter().copied().filter(|dim| self.extent(*dim) == 1 || varying.contains(dim)).collect();
-        let (tiled, operands) = self.locate(access.param, &indices, &dims, mask);
+        let (tiled, operands) = self.locate_as_asked(access, &indices, &dims, mask);
         let guards = operands[tiled.axes.len()..].to_vec();
-        let mut loaded = self.load(Access { per_thread: access.elements_per_thread, ..tiled }, &operands);
+        let mut loaded = self.load(tiled, &operands);
         loaded = self.b.cast(loaded, ty.dtype);
         if fill.bits != 0 {
             let (all, fill) = (self.b.truth(true), self.b.literal(fill));
@@ -131,8 +131,19 @@ impl<'a> Tiler<'a, '_> {
     /// The tiled form of `access`, which is masked where the scalar `wanted` is false.
     fn access(&mut self, access: &ir::Access, dims: &[Dim], wanted: Option<Value>) -> Result<(Access, Vec<Value>)> {
         let (indices, mask) = self.indices_and_mask(access, wanted)?;
-        let (tiled, operands) = self.locate(access.param, &indices, dims, mask);
-        Ok((Access { per_thread: access.elements_per_thread, ..tiled }, operands))
+        Ok(self.locate_as_asked(access, &indices, dims, mask))
+    }
+
+    /// [`Tiler::locate`], with the run that the author of `access` asked for.
+    fn locate_as_asked(
+        &mut self,
+        access: &ir::Access,
+        indices: &[Value],
+        dims: &[Dim],
+        mask: Option<Value>,
+    ) -> (Access, Vec<Value>) {
+        let (tiled, operands) = self.locate(access.param, indices, dims, mask);
+        (Access { per_thread: access.elements_per_thread, ..tiled }, operands)
     }
 
     /// The indices and the mask of such an access.

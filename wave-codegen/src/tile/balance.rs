@@ -10,6 +10,8 @@ pub(super) struct Unevenness {
     pub dims: Vec<Dim>,
     /// Those along which they may grow. Along the others they shrink, as a causal loop over the queries does along the keys.
     pub growing: Vec<Dim>,
+    /// Whether both ends of a loop move with the tile, as in a sliding window. Most loops are then alike, and a few short.
+    pub is_band: bool,
     /// The contents of a tensor, so that no order of the work is known to be fair.
     pub data: bool,
 }
@@ -51,6 +53,10 @@ impl Unevenness {
                 }
             }
         }
+        let mut shrinking =
+            seen.iter().filter(|(_, lengthens)| !lengthens).filter_map(|(value, _)| definitions.get(value));
+        found.is_band = shrinking
+            .any(|kind| matches!(kind, OpKind::Index(dim) if found.growing.contains(dim) && !looped.contains(dim)));
         found
     }
 }

@@ -95,7 +95,7 @@ impl<'a> Tiler<'a, '_> {
             }
             let yields = tiler.block(&l.body, &[&[counter], carried].concat())?;
             if let Range::While = l.range {
-                tiler.b.effect(Kind::Leave, &yields[..1]);
+                tiler.b.effect(Kind::Leave { of_queue: false }, &yields[..1]);
             }
             Ok(yields)
         })

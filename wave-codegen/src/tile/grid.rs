@@ -2,10 +2,11 @@
 
 use super::Tiler;
 use super::balance::Unevenness;
-use crate::program::{Dim, Grid, Kind, Known, Value};
+use crate::program::{Dim, Grid, Kind, Known, Tensor, TensorId, Value};
 use wave_core::facts::DimFacts;
 use wave_core::ir::{self, Expr, MapOp, OpKind};
-use wave_core::tiling::{Usage, find_dim};
+use wave_core::target::GROUP_WAVES;
+use wave_core::tiling::{Tiling, Usage, find_dim};
 use wave_core::{DType, Error, Result};
 
 /// How many tiles of a product's first dim run before its second advances, unless `group` says.
@@ -70,11 +71,19 @@ impl Tiler<'_, '_> {
         });
         let uneven = uneven.filter(|_| settings.longest_first.unwrap_or(true));
         let (units, size) = (product(axes.iter().map(|axis| axis.count.clone())), cluster.map_or(1, |c| c.1));
-        // Resident workgroups are dealt their tiles in advance. The hardware deals the next to whoever is free.
-        let pays = self.b.program.target.tma && products > 0 && !unevenness.data && !self.request.tiling.is_one_round;
-        let persistent = settings.persistent.unwrap_or(pays);
+        let Tiling { is_one_round, is_long, waves, .. } = *self.request.tiling;
+        let may_stay = self.b.program.target.tma && products > 0 && !is_one_round;
+        // No fixed order is fair to such work. Small workgroups share a compute unit, and so hide each other's starts.
+        let wants_queue = may_stay && is_long && waves > Some(GROUP_WAVES) && (unevenness.data || unevenness.is_band);
+        let has_queue = settings.work_queue.unwrap_or(wants_queue) && size == 1 && settings.persistent != Some(false);
+        let persistent = has_queue || settings.persistent.unwrap_or(may_stay && !unevenness.data);
+        let queue = has_queue.then(|| {
+            // `clearing_dispatch` gives it its buffer.
+            self.b.program.tensors.push(Tensor::temporary("the queue".into(), DType::I32, 0));
+            TensorId(self.b.program.tensors.len() - 1)
+        });
         let workgroups = product([units.clone(), Expr::int(size.into())]);
-        self.b.program.grid = Grid { workgroups, persistent, cluster: size };
+        self.b.program.grid = Grid { workgroups, persistent, queue, cluster: size };
 
         let work = |tiler: &mut Self, unit: Value| {
             let mut numbers = match (uneven, settings.group.unwrap_or(if is_plain { DEFAULT_GROUP } else { 0 })) {
@@ -98,7 +107,30 @@ impl Tiler<'_, '_> {
         }
         let resident = self.source(Kind::WorkgroupCount, 1, i32::MAX.into());
         let (resident, units) = (self.b.div(resident, size), self.b.count(units));
-        self.rounds(id, resident, units, uneven.is_some(), work)
+        match has_queue {
+            true => self.take_from_queue(id, resident, units, work),
+            false => self.rounds(id, resident, units, uneven.is_some(), work),
+        }
+    }
+
+    /// The loop of a resident workgroup that starts with its own tile, and then takes the first that nobody has.
+    fn take_from_queue(
+        &mut self,
+        id: Value,
+        resident: Value,
+        units: Value,
+        work: impl FnOnce(&mut Self, Value) -> Result<()>,
+    ) -> Result<()> {
+        let rounds = [self.b.int(0), self.b.int(i32::MAX)];
+        let step = |tiler: &mut Self, _, carried: &[Value]| {
+            let unit = tiler.not_negative(carried[0]);
+            work(tiler, unit)?;
+            let (ticket, queued) = (tiler.source(Kind::Ticket, 0, i32::MAX.into()), tiler.b.sub(units, resident));
+            let goes_on = tiler.b.lt(ticket, queued);
+            tiler.b.effect(Kind::Leave { of_queue: true }, &[goes_on]);
+            Ok(vec![tiler.b.add(resident, ticket)])
+        };
+        self.counted(rounds, &[id], step).map(drop)
     }
 
     /// Renumbers workgroup `id` of `units` so that each die, which gets every so-manyth, has a run of neighbours.
@@ -170,7 +202,8 @@ impl Tiler<'_, '_> {
 
     /// Makes the clustered axis count clusters, and gives it with the cluster's size.
     fn cluster(&mut self, axes: &mut [Axis]) -> Result<Option<(usize, u32)>> {
-        let by_default = self.request.tiling.paired.filter(|_| self.can_multicast());
+        let has_queue = self.request.settings.work_queue == Some(true);
+        let by_default = self.request.tiling.paired.filter(|_| self.can_multicast() && !has_queue);
         let by_default = by_default.map(|dim| (self.kernel.dim_name(dim).to_owned(), 2));
         let Some((name, size)) = &self.request.settings.cluster.clone().or(by_default) else { return Ok(None) };
         let dim = find_dim(self.kernel, name, "cluster")?;

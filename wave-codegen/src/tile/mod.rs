@@ -78,6 +78,7 @@ pub(crate) fn empty_program(request: &Request) -> Program {
             shape: vec![],
             facts: *facts,
             written: info.output,
+            evicts_first: request.tiling.read_once.contains(&param),
         }
     });
     Program {
@@ -89,7 +90,7 @@ pub(crate) fn empty_program(request: &Request) -> Program {
         values: vec![],
         buffers: vec![],
         rings: vec![],
-        grid: Grid { workgroups: Expr::int(0), persistent: false, cluster: 1 },
+        grid: Grid { workgroups: Expr::int(0), persistent: false, queue: None, cluster: 1 },
         waves: 1,
         body: Default::default(),
         shared_bytes: 0,
@@ -102,6 +103,7 @@ pub(crate) fn empty_program(request: &Request) -> Program {
         is_repack: false,
         is_interleaved: false,
         has_head_start: false,
+        takes_pairs: false,
     }
 }
 

@@ -3,7 +3,6 @@
 use super::Tiler;
 use crate::program::{Access, Dim, Kind, Program, Tensor, TensorId, Value};
 use wave_core::compiled::Arg;
-use wave_core::facts::ParamFacts;
 use wave_core::ir::{self, Expr, WriteMode};
 use wave_core::print::{Log, Print};
 use wave_core::{DType, Result};
@@ -58,15 +57,9 @@ impl Tiler<'_, '_> {
     fn declare(&mut self, print: &Print) -> (Access, i64) {
         let program = &mut *self.b.program;
         let (tensor, log) = program.log.get_or_insert_with(|| {
-            program.tensors.push(Tensor {
-                name: "print".into(),
-                dtype: DType::U64,
-                pointer: Arg::Workspace(0),
-                shape: vec![],
-                strides: vec![Expr::int(1)],
-                facts: ParamFacts::default(),
-                written: true,
-            });
+            program
+                .tensors
+                .push(Tensor { strides: vec![Expr::int(1)], ..Tensor::temporary("print".into(), DType::U64, 0) });
             (TensorId(program.tensors.len() - 1), Log { buffer: 0, prints: vec![] })
         });
         log.prints.push(print.clone());

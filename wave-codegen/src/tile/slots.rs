@@ -4,8 +4,6 @@ use super::Tiler;
 use super::grid::product;
 use crate::program::{Access, Dim, Kind, Tensor, TensorId, Value};
 use wave_core::DType;
-use wave_core::compiled::Arg;
-use wave_core::facts::ParamFacts;
 use wave_core::ir::{Expr, MapOp, WriteMode};
 
 #[derive(Clone)]
@@ -48,8 +46,7 @@ impl Tiler<'_, '_> {
         let strides = [product([slots.clone(), Expr::int(tile)]), Expr::int(tile)].into_iter().chain(inner).collect();
         let contiguous = dims.last().copied();
         let run = contiguous.map_or(1, |dim| (16 / stored.bytes()).min(1 << program.extent(dim).trailing_zeros()));
-        let (pointer, facts) = (Arg::Workspace(number as u32), ParamFacts::default());
-        program.tensors.push(Tensor { name, dtype: stored, pointer, strides, shape: vec![], facts, written });
+        program.tensors.push(Tensor { strides, written, ..Tensor::temporary(name, stored, number as u32) });
         let axes = [None, None].into_iter().chain(dims.iter().copied().map(Some)).collect();
         let access = Access {
             tensor: TensorId(program.tensors.len() - 1),

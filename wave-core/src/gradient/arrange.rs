@@ -60,6 +60,11 @@ impl Backward {
         self.arranged(None, &vec![None; self.signature.dims.len()])
     }
 
+    /// Whether no read needs atomic adds.
+    pub fn can_be_deterministic(&self) -> bool {
+        self.jobs.iter().all(|job| check_order(&self.graph, job).is_ok())
+    }
+
     /// The kernel for these constraints. `lengths` has each dim's length where the code may depend on it. Where the
     /// constraints leave it open and adds are asynchronous, the cost model says whether one pass is worth its adds.
     pub fn fastest(&self, settings: &Settings, target: Target, lengths: &[Option<u32>]) -> Result<ir::Kernel> {

@@ -55,6 +55,7 @@ impl MapOp {
             Self::Min => a.min(b),
             Self::Max => a.max(b),
             Self::Neg => -a,
+            Self::HalfAsFnuz => a / 2.0,
             Self::Abs => a.abs(),
             Self::Floor => a.floor(),
             Self::Ceil => a.ceil(),
@@ -144,6 +145,7 @@ impl MapOp {
             Self::FastLog => "fast_log",
             Self::FastLog2 => "fast_log2",
             Self::FastTanh => "fast_tanh",
+            Self::HalfAsFnuz => "half_as_fnuz",
         }
     }
 

@@ -288,6 +288,9 @@ pub enum MapOp {
     FastLog,
     FastLog2,
     FastTanh,
+    /// Half of an `f8E4M3`, as an `f8E4M3FNUZ`. That is exact, and keeps the bits of all but −0 and NaN. Only the compiler
+    /// makes it.
+    HalfAsFnuz,
 }
 
 impl OpKind {

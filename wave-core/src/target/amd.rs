@@ -84,6 +84,10 @@ pub(super) const GFX950: Description = Description {
         HALF[1],
         HALF[2],
         HALF[3],
+        SCALED[0],
+        SCALED[1],
+        Instruction { input: DType::F8E5M2, ..SCALED[0] },
+        Instruction { input: DType::F8E5M2, ..SCALED[1] },
         mfma(F32_32x32x16_F8, DType::F8E4M3, 32, 16),
         mfma(F32_16x16x32_F8, DType::F8E4M3, 16, 32),
         mfma(F32_32x32x16_F8, DType::F8E5M2, 32, 16),
@@ -115,6 +119,19 @@ const F64: Instruction = Instruction {
     result: Fragment { registers: &[C(2), C(3)], lanes: &[R(0), R(1), R(2), R(3), C(0), C(1)] },
     ..mfma(F64_16x16x4_F64, DType::F64, 16, 4)
 };
+
+/// A lane holds 16 elements from each half of the depth (CDNA4 manual, 7.1.5).
+const SCALED: [Instruction; 2] = [
+    in_halves(mfma(F32_32x32x64_F8, DType::F8E4M3, 32, 32), &[K(0), K(1), K(2), K(3), K(5)]),
+    in_halves(mfma(F32_16x16x128_F8, DType::F8E4M3, 16, 64), &[K(0), K(1), K(2), K(3), K(6)]),
+];
+
+/// The instruction with twice the depth of `half`.
+const fn in_halves(half: Instruction, registers: &'static [Bit]) -> Instruction {
+    let [rows, columns, depth] = half.shape;
+    let (left, right) = (Fragment { registers, ..half.left }, Fragment { registers, ..half.right });
+    Instruction { shape: [rows, columns, 2 * depth], left, right, ..half }
+}
 
 /// An input's lanes: the low bits count rows or columns, and the rest go on with `k` where a lane's own run ends.
 macro_rules! input_lanes {

@@ -89,6 +89,7 @@ impl Description {
     /// The multiply-adds that a compute unit does in a clock with `instruction`.
     pub fn matrix_rate(&self, instruction: &Instruction) -> u32 {
         let best = match instruction.input.bytes() {
+            1 if instruction.takes_scales() => 2 * self.rates.bytes,
             1 => self.rates.bytes,
             2 => self.rates.halves,
             _ if instruction.lossy => self.rates.tf32,
@@ -101,10 +102,12 @@ impl Description {
         }
     }
 
-    /// The instructions that multiply `inputs` into `acc` exactly, or also `lossy` ones, the narrowest first.
+    /// The instructions that multiply `inputs` into `acc` exactly, or also `lossy` ones, the narrowest first. One on FNUZ's e4m3
+    /// counts for OCP's, as it holds [half](crate::ir::MapOp::HalfAsFnuz) of each value.
     pub fn instructions_for(&self, inputs: [DType; 2], acc: DType, lossy: bool) -> Vec<Instruction> {
         let holds = |input: DType, wider: DType| {
-            input == wider || wider == acc || input.is_fp8() && matches!(wider, DType::F16 | DType::BF16)
+            let holds_half = (input, wider) == (DType::F8E4M3, DType::F8E4M3Fnuz);
+            input == wider || wider == acc || holds_half || input.is_fp8() && matches!(wider, DType::F16 | DType::BF16)
         };
         let suits = |instruction: &Instruction| {
             let exact_enough = lossy || !instruction.lossy;

@@ -32,6 +32,13 @@ pub struct Instruction {
     pub result: Fragment,
 }
 
+impl Instruction {
+    /// Whether it is one of gfx950's `f8f6f4`, which can scale each block of each input by a power of two.
+    pub fn takes_scales(&self) -> bool {
+        matches!(self.name, Some(MmaInstruction::F32_16x16x128_F8 | MmaInstruction::F32_32x32x64_F8))
+    }
+}
+
 /// Who runs an instruction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Issue {
@@ -43,6 +50,9 @@ pub enum Issue {
     /// input in shared memory.
     Group,
 }
+
+/// The elements along the depth that share a scale, in an instruction that [takes scales](Instruction::takes_scales).
+pub const SCALE_BLOCK: u32 = 32;
 
 /// The waves in a warpgroup.
 pub const GROUP_WAVES: u32 = 4;
@@ -117,6 +127,8 @@ pub enum MmaInstruction {
     I32_32x32x32_I8,
     I32_16x16x16_I8,
     I32_32x32x8_I8,
+    F32_16x16x128_F8,
+    F32_32x32x64_F8,
 }
 
 impl MmaInstruction {
@@ -143,6 +155,8 @@ impl MmaInstruction {
         Self::I32_32x32x32_I8,
         Self::I32_16x16x16_I8,
         Self::I32_32x32x8_I8,
+        Self::F32_16x16x128_F8,
+        Self::F32_32x32x64_F8,
     ];
 }
 

@@ -6,7 +6,7 @@ mod instruction;
 mod nvidia;
 
 pub use description::{Description, Rates};
-pub use instruction::{Bit, Fragment, GROUP_WAVES, Instruction, Issue, MmaInstruction, widest_wgmma};
+pub use instruction::{Bit, Fragment, GROUP_WAVES, Instruction, Issue, MmaInstruction, SCALE_BLOCK, widest_wgmma};
 
 use crate::error::choose;
 use crate::{DType, Error, Result};

@@ -34,6 +34,7 @@ const SPILLING: f64 = 1.5;
 const BEARABLE_SPILLS: f64 = 1.1;
 /// The share of a chain's vector work that no MFMA hides on AMD, unless its loop is rotated.
 const UNHIDDEN: f64 = 0.4;
+const THIN_COLUMNS: f64 = 32.0;
 /// About how many packed numbers one instruction widens or scales.
 const PACKED_AT_ONCE: f64 = 4.0;
 /// The stages that TMA's rings get if there is room, and the most workgroups that share a compute unit.
@@ -117,19 +118,26 @@ impl Candidate<'_> {
             .max(self.code_length() / f64::from(self.target.longest_code))
     }
 
-    /// How many times it needs the registers that a thread can have.
-    pub fn register_excess(&self) -> f64 {
-        let has_producer_group = self.target.tma && self.waves > GROUP_WAVES;
+    fn has_producer_group(&self) -> bool {
+        self.target.tma && self.waves > GROUP_WAVES
+    }
+
+    /// The registers that a thread can have.
+    fn register_room(&self) -> u32 {
         // A chain's loop is planned to fit what is left.
         let is_gathered = |read: &Traffic| read.is_gathered && self.is_input(read, |product| &product.sides);
         let gathers = self.work.products.iter().all(|it| !it.chained) && self.reads().any(is_gathered);
         let producer = if gathers { self.target.copying_registers(self.waves) } else { self.target.least_registers() };
-        let room = match has_producer_group {
+        match self.has_producer_group() {
             true => self.target.registers_beside_producer(self.waves, producer),
             false => self.target.registers_of(self.waves),
-        };
+        }
+    }
+
+    /// How many times it needs those.
+    pub fn register_excess(&self) -> f64 {
         // The widest `wgmma` must fit the registers that a thread is launched with.
-        let at_launch = self.target.registers_of(self.waves + if has_producer_group { GROUP_WAVES } else { 0 });
+        let at_launch = self.target.registers_of(self.waves + if self.has_producer_group() { GROUP_WAVES } else { 0 });
         let columns = self
             .work
             .products
@@ -137,7 +145,7 @@ impl Candidate<'_> {
             .map(|product| self.shape(product))
             .filter(|shaped| shaped.instruction.issue == Issue::Group && !self.shares_rows(shaped));
         let widest = columns.map(|shaped| shaped.columns).fold(0.0, f64::max);
-        (self.registers() / f64::from(room)).max(widest / f64::from(widest_wgmma(at_launch)))
+        (self.registers() / f64::from(self.register_room())).max(widest / f64::from(widest_wgmma(at_launch)))
     }
 
     /// The clocks of the whole launch, with the splittable loop cut into `parts`.
@@ -157,30 +165,44 @@ impl Candidate<'_> {
             (false, true, true) if rounds > 2.0 && self.is_long_chain() => rounds,
             _ => rounds.ceil(),
         };
-        let memory = self.memory_bytes() / (units * f64::from(self.target.rates.memory));
         let spills =
             Some(self.register_excess()).filter(|excess| *excess > 1.0).map_or(1.0, |excess| SPILLING * excess.powi(4));
         // With no producer, the workgroups of a compute unit reach their last vector work together.
         let beside_others =
             if self.target.hints { (sharing - 1.0) * self.vector_clocks(|runs| runs <= 1.0) } else { 0.0 };
-        overlapped(&[rounds * (loops * spills + self.once() + beside_others), memory]) + self.merge(parts)
+        overlapped(&[rounds * (loops * spills + self.once() + beside_others), self.memory_clocks()]) + self.merge(parts)
     }
 
-    /// The bytes that come from or go to the device's memory. L2 serves most of what a second workgroup reads.
-    fn memory_bytes(&self) -> f64 {
+    /// The time for what comes from or goes to the device's memory. L2 serves most of what a second workgroup reads.
+    pub fn memory_clocks(&self) -> f64 {
         const READ_AGAIN: f64 = 0.12;
         // Several reads of one tensor most likely take different parts of it.
         let is_first = |at: usize, read: &Traffic| self.work.reads[..at].iter().all(|other| other.param != read.param);
         let reads = self.work.reads.iter().enumerate().filter(|(at, read)| is_first(*at, read)).map(|(_, read)| read);
         let each = reads.chain(&self.work.writes).map(|traffic| {
             let size = self.sizes[traffic.param.index()];
-            let is_shared =
-                |dim: &Dim| self.dims[dim.index()].role == Role::Workgroup && !traffic.tile.dims.contains(dim);
-            let readers: f64 =
-                (0..self.dims.len() as u32).map(Dim).filter(is_shared).map(|dim| self.tiles(dim)).product();
-            size * if readers > 1.0 { 1.0 + READ_AGAIN } else { 1.0 }
+            size * if self.readers(traffic) > 1.0 { 1.0 + READ_AGAIN } else { 1.0 }
         });
-        each.sum()
+        each.sum::<f64>() / f64::from(self.target.compute_units * self.target.rates.memory)
+    }
+
+    /// How many workgroups take each tile of `traffic`.
+    fn readers(&self, traffic: &Traffic) -> f64 {
+        let is_shared = |dim: &Dim| self.dims[dim.index()].role == Role::Workgroup && !traffic.tile.dims.contains(dim);
+        (0..self.dims.len() as u32).map(Dim).filter(is_shared).map(|dim| self.tiles(dim)).product()
+    }
+
+    /// How often the whole launch reads an element of `read`: as its tiles say, or as the size of its tensor does.
+    pub fn readings(&self, read: &Traffic) -> f64 {
+        let repeats = read.tile.loops.iter().map(|steps| match *steps {
+            Steps::Tiles(dim) if !read.tile.dims.contains(&dim) => self.tiles(dim),
+            _ => 1.0,
+        });
+        let by_tiles = self.readers(read) * repeats.product::<f64>();
+        let size = self.sizes[read.param.index()];
+        let elements: f64 = read.tile.dims.iter().map(|dim| f64::from(self.lengths[dim.index()])).product();
+        let wanted = elements * f64::from(read.bytes) / f64::from(self.sharers(read));
+        by_tiles * if size > 0.0 { (wanted / size).round().max(1.0) } else { 1.0 }
     }
 
     /// The most parts that can run at once.
@@ -203,7 +225,8 @@ impl Candidate<'_> {
             let is_waited_for = starts_cold || product.chained || product.new_sums > 1 || shaped.left != Origin::Memory;
             if is_waited_for && !links.contains(&product.link) {
                 links.push(product.link);
-                stalls += runs * if shaped.restaged { LOAD_LATENCY } else { PRODUCT_LATENCY };
+                let latency = if self.takes_pairs(product, &shaped) { 0.0 } else { PRODUCT_LATENCY };
+                stalls += runs * if shaped.restaged { LOAD_LATENCY } else { latency };
                 // Warpgroups that share rows meet at barriers, and so stall together.
                 if product.chained && self.shares_rows(&shaped) {
                     // Nothing then hides the adds of a step's sums either.
@@ -232,6 +255,18 @@ impl Candidate<'_> {
         let is_plain_on_amd = self.target.hints && self.work.products.iter().all(|product| !product.chained);
         let overhead = if is_plain_on_amd { BARRIERS_OVERHEAD } else { STEP_OVERHEAD };
         Busy { matrix: matrix + steps * overhead, vector, shared, cache: cache / f64::from(rates.cache), latency }
+    }
+
+    /// Whether a lone product has so few columns that it takes far less time than making its left input does.
+    pub fn is_thin(&self, product: &Multiply) -> bool {
+        !product.chained && self.elements(&product.sides[1]) <= THIN_COLUMNS
+    }
+
+    /// Whether the loop has the registers to take two steps at a time, each with sums of its own.
+    fn takes_pairs(&self, product: &Multiply, shaped: &Shaped) -> bool {
+        let is_plain = shaped.instruction.issue == Issue::Group && shaped.left == Origin::Memory && !product.chained;
+        let sums = shaped.rows * shaped.columns * shaped.batch / self.threads();
+        is_plain && product.new_sums > 1 && self.registers() + sums + SCALAR_REGISTERS <= self.register_room().into()
     }
 
     /// Whether a step has more than two products, as in a backward pass. Its registers then leave few tilings to choose
@@ -372,6 +407,7 @@ impl Candidate<'_> {
                     left = left.max(rows + sums - earlier_sums);
                 }
                 Origin::Product if issue == Issue::Group => left = left.max(rows),
+                Origin::Changed if issue == Issue::Group && self.is_thin(product) => left = left.max(rows),
                 // The next step's is made while this one's is in use.
                 Origin::Changed if issue == Issue::Group => left = left.max(2.0 * rows),
                 _ if self.keeps_left(product, &shaped) => held += rows,
@@ -394,7 +430,7 @@ impl Candidate<'_> {
         }
         // A thread that copies holds the step's words, or an address and a mask for each four of them.
         let fetched = if self.target.tma { 0.0 } else { words(self.step_bytes(), 1) };
-        let guards = if self.masked && self.target.async_copies && !self.target.tma { GUARD_REGISTERS } else { 0.0 };
+        let guards = if self.has_guards() { GUARD_REGISTERS } else { 0.0 };
         // A loop inside the chain's has guards of its own.
         let is_looped = |dim: &Dim| self.dims[dim.index()].role == Role::Loop;
         let mut firsts = self.work.products.iter().filter(|product| product.chained && product.link == 0);
@@ -402,11 +438,20 @@ impl Candidate<'_> {
         SCALAR_REGISTERS + held + left + passing + fetched + guards + self.column_registers()
     }
 
+    /// Whether its copies are masked `cp.async`.
+    fn has_guards(&self) -> bool {
+        self.masked && self.target.async_copies && !self.target.tma
+    }
+
     /// The registers that the work between `product` and the next needs beside its `sums`.
     fn beside_scores(&self, product: &Multiply, sums: f64) -> f64 {
         const COSTLY: u32 = 10;
         let spans = |tile: &Repeated| product.sides.iter().all(|side| side.iter().any(|dim| tile.dims.contains(dim)));
-        let is_heavy = self.work.reads.iter().any(|read| spans(&read.tile))
+        // Beside guards, long work that does not wait for the scores, such as a hash, counts too.
+        let ahead = self.work.vector.iter().filter(|work| !work.dependent && spans(&work.tile));
+        let runs_ahead = self.has_guards() && ahead.map(|work| work.weight).sum::<u32>() >= COSTLY;
+        let is_heavy = runs_ahead
+            || self.work.reads.iter().any(|read| spans(&read.tile))
             || self.work.vector.iter().any(|work| work.dependent && work.weight >= COSTLY && spans(&work.tile));
         // Such a chain keeps no earlier step's scores, which leaves room for masks.
         let is_serial = self.work.products.iter().any(|product| product.reuses_sums);
@@ -457,7 +502,8 @@ impl Candidate<'_> {
 
     /// Whether `read` has the shape of some product's input.
     fn is_input(&self, read: &Traffic, of: impl Fn(&Multiply) -> &[Vec<Dim>]) -> bool {
-        let has_all = |dims: &[Dim]| dims.iter().all(|dim| read.tile.dims.contains(dim));
+        let has_all =
+            |dims: &[Dim]| dims.iter().all(|dim| read.tile.dims.contains(dim) || self.lengths[dim.index()] == 1);
         self.work.products.iter().any(|product| has_all(&product.depth) && of(product).iter().any(|side| has_all(side)))
     }
 
@@ -524,7 +570,6 @@ impl Candidate<'_> {
         let by_memory = f64::from(self.target.shared_bytes) / bytes;
         // A producer warpgroup takes all registers at the launch. ptxas is taken to use half as many again as are needed,
         // and LLVM is told how many it has.
-        let has_all_registers = self.target.tma && self.waves > GROUP_WAVES;
         let registers = match self.target.hints {
             // With masks, the longer step that this would favour spills, and so loses its rotation.
             true if self.can_rotate() && !self.masked => self.registers() + self.rotating_registers(),
@@ -532,7 +577,7 @@ impl Candidate<'_> {
             false => 1.5 * self.registers(),
         };
         let by_registers = f64::from(self.target.unit_registers) / (registers * self.threads());
-        if has_all_registers { 1.0 } else { by_memory.min(by_registers).floor().clamp(1.0, MOST_RESIDENT) }
+        if self.has_producer_group() { 1.0 } else { by_memory.min(by_registers).floor().clamp(1.0, MOST_RESIDENT) }
     }
 
     fn workgroups(&self) -> f64 {

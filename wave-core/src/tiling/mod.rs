@@ -35,10 +35,14 @@ pub struct Tiling {
     pub waves: Option<u32>,
     /// The inputs that so many workgroups read that a copy in a better order would pay, should they need one.
     pub reread: Vec<Param>,
+    /// The inputs whose tiles are read at only one time, and that are to leave L2 first.
+    pub read_once: Vec<Param>,
     /// A dim along which two workgroups should form a cluster, where the constraints do not say.
     pub paired: Option<Dim>,
     /// Whether a kernel that would otherwise stay resident is known to have a compute unit for each workgroup.
     pub is_one_round: bool,
+    /// Whether a launch of products takes so long that a small dispatch before it adds little.
+    pub is_long: bool,
     /// The tiling of each of [`Kernel::subkernels`]. If there are any, `dims` only says which lengths they fix.
     pub subkernels: Vec<Tiling>,
     /// Whether each of their temporary tensors is known to span less than 2³¹ bytes.
@@ -88,7 +92,8 @@ impl Tiling {
         let mut pinned: Vec<_> = self.dims.iter().copied().map(Some).collect();
         pinned[dim.index()] = Some(DimTiling { tile, ..self.of(dim) });
         let tiling = Self::choose_around(kernel, settings, target, &self.fixed_lengths(), Some(&pinned))?;
-        Ok(Self { split: self.split, reread: self.reread.clone(), ..tiling })
+        let Self { split, reread, read_once, is_long, .. } = self.clone();
+        Ok(Self { split, reread, read_once, is_long, ..tiling })
     }
 
     /// The tiling under other constraints, for the lengths that this one has fixed.
@@ -171,17 +176,21 @@ impl Draft<'_> {
     fn complete(mut self) -> Result<Tiling> {
         let (kernel, settings) = (self.kernel, self.settings);
         let grid = self.apply(settings).map_err(|error| error.at(kernel.location))?;
-        let (mut dims, waves, split, reread, pairable) = if self.usage.products.is_empty() {
+        let (mut tiling, pairable) = if self.usage.products.is_empty() {
             let (dims, split) = rows::best(&self)?;
-            (dims, None, split, vec![], vec![])
+            (Tiling { dims, split, ..Tiling::default() }, vec![])
         } else {
             let search = Search::new(&self);
             let choice = search.best()?;
-            let (reread, pairable) = (search.reread(&choice), search.pairable(&choice));
+            let (reread, read_once) = (search.reread(&choice), search.read_once(&choice));
+            let (pairable, is_long) =
+                (search.pairable(&choice), self.target.description().tma && Search::is_long(&choice));
             let is_shared_out = grid.len() < kernel.grid.len() + settings.workgroup.len();
             let split = if is_shared_out { rows::asked_split(&self, choice.dims.clone()) } else { choice.split };
-            (choice.dims, Some(choice.waves), split, reread, pairable)
+            let (dims, waves) = (choice.dims, Some(choice.waves));
+            (Tiling { dims, waves, split, reread, read_once, is_long, ..Tiling::default() }, pairable)
         };
+        let Tiling { dims, split, waves, .. } = &mut tiling;
         for (name, size) in &settings.size {
             dims[find_dim(kernel, name, "size")?.index()].size = Some(*size);
         }
@@ -196,7 +205,7 @@ impl Draft<'_> {
         let is_one_round = self.target.description().tma
             && waves.is_some()
             && workgroups.is_some_and(|all| all <= self.target.description().compute_units);
-        Ok(Tiling { grid, dims, split, waves, reread, paired, is_one_round, ..Tiling::default() })
+        Ok(Tiling { grid, paired, is_one_round, ..tiling })
     }
 
     /// Records and checks the constraints, and gives the workgroup dims that they name.

@@ -4,6 +4,7 @@ use super::cost::{Candidate, DISPATCH_OVERHEAD, GROUP_ROWS, LINE_BYTES};
 use super::defaults::Chooser;
 use super::work::{Count, Multiply, Origin, Splittable, Steps, Traffic, Work};
 use super::{DimTiling, Draft, Role, waves};
+use crate::DType;
 use crate::ir::{Dim, Param, ParamInfo};
 use crate::target::Description;
 
@@ -27,6 +28,13 @@ const WORTHWHILE: f64 = 0.96;
 const LONG_LAUNCH: f64 = 250_000.0;
 /// Repacking a tile costs about as much as this many workgroups lose by each turning it for itself.
 const READERS_FOR_REPACKING: u32 = 16;
+
+/// In bytes. A smaller input displaces little from L2, and may well stay there for the next launch. For a larger one, what is
+/// spared no longer makes up for a rate of reading that is about 2% lower.
+const SMALLEST_EVICTED: f64 = 4e6;
+const LARGEST_EVICTED: f64 = 256e6;
+/// So many workgroups read a tile at about the same time.
+const NEIGHBOURS: f64 = 2.0;
 
 /// The longest dims that are kept whole: those that a product sums over, and those that only widen its result. The
 /// later rows are for kernels that nothing above them fits.
@@ -131,10 +139,15 @@ impl<'a> Search<'a> {
         bytes / f64::from(self.target.compute_units * self.target.rates.memory)
     }
 
-    /// See [`Tiling::reread`](super::Tiling::reread). Only `wgmma` is choosy about the order, and not for 16 bits.
+    /// See [`Tiling::reread`](super::Tiling::reread). Only `wgmma` is choosy about the order, and not for 16 bits. An MFMA
+    /// on FNUZ is choosy about the kind of fp8.
     pub fn reread(&self, choice: &Choice) -> Vec<Param> {
         let by_group = || self.work.products.iter().filter_map(|product| product.by_group);
-        let is_choosy = |read: &&Traffic| read.bytes != 2 && by_group().any(|it| it.input.bytes() == read.bytes);
+        let takes_fnuz = self.work.products.iter().any(|product| product.by_wave.input == DType::F8E4M3Fnuz);
+        let is_choosy = |read: &&Traffic| {
+            let is_halved = takes_fnuz && self.draft.kernel.param(read.param).dtype == DType::F8E4M3;
+            is_halved || read.bytes != 2 && by_group().any(|it| it.input.bytes() == read.bytes)
+        };
         let is_reread = |read: &&Traffic| {
             let others = (0..).map(Dim).zip(&choice.dims).filter(|(dim, _)| !read.tile.dims.contains(dim));
             let spread = others.filter(|(_, tiling)| tiling.role == Role::Workgroup);
@@ -143,6 +156,30 @@ impl<'a> Search<'a> {
         };
         let is_long = choice.clocks >= 10.0 * DISPATCH_OVERHEAD;
         self.work.reads.iter().filter(|_| is_long).filter(is_choosy).filter(is_reread).map(|read| read.param).collect()
+    }
+
+    /// See [`Tiling::read_once`](super::Tiling::read_once). What else is in L2 then stays there, and need not be written back.
+    pub fn read_once(&self, choice: &Choice) -> Vec<Param> {
+        let (asked, candidate) = (self.draft.settings.evict_first, self.candidate(&choice.dims));
+        let written: f64 = self.work.writes.iter().map(|write| self.sizes[write.param.index()]).sum();
+        let reads_of = |param: Param| self.work.reads.iter().filter(move |read| read.param == param);
+        let most_readings = |param: &Param| reads_of(*param).map(|read| candidate.readings(read)).fold(0.0, f64::max);
+        let waits_for = |param: &Param| most_readings(param) <= 1.0 && choice.clocks < 1.2 * candidate.memory_clocks();
+        // Where results flood L2 anyway, the hint only costs time.
+        let gains = |param: &Param| {
+            let size = self.sizes[param.index()];
+            size >= SMALLEST_EVICTED.max(4.0 * written) && (size <= LARGEST_EVICTED || !waits_for(param))
+        };
+        let is_read_once =
+            |param: &Param| !self.draft.kernel.param(*param).output && most_readings(param) <= NEIGHBOURS;
+        let mut params: Vec<_> = self.work.reads.iter().map(|read| read.param).filter(is_read_once).collect();
+        params.retain(|param| self.target.tma && asked.unwrap_or_else(|| gains(param)));
+        params
+    }
+
+    /// Whether a further small dispatch would add little to the launch.
+    pub fn is_long(choice: &Choice) -> bool {
+        choice.clocks >= 20.0 * DISPATCH_OVERHEAD
     }
 
     /// The dims along which clusters of two would pay. They halve the reads of one input from L2, and keep the two in step.
@@ -282,7 +319,6 @@ impl<'a> Search<'a> {
         if dims.iter().any(|dim| dim.role != Role::Whole && is_uneven(&dim.tile)) {
             clocks /= WORTHWHILE;
         }
-
         Choice { waves: candidate.waves, split, excess: candidate.excess().max(1.0), clocks, dims }
     }
 

@@ -1,7 +1,7 @@
 //! How many waves a kernel with products gets, where the constraints do not say.
 
 use super::cost::{Candidate, GROUP_ROWS};
-use super::work::Multiply;
+use super::work::{Multiply, Origin};
 use crate::limits::WORKGROUP_THREADS;
 use crate::target::GROUP_WAVES;
 
@@ -42,6 +42,7 @@ fn by_groups(candidate: &Candidate, first: &Multiply, largest: f64) -> Option<u3
         1 if candidate.work.products.iter().map(sums).sum::<f64>() > SUMMED_BY_GROUP * 1.5 => 2,
         // Narrow tiles leave the vector work in charge, and more waves hide more of its latency.
         4 if first.chained && !candidate.is_long_chain() && largest <= 256.0 * 64.0 => 4,
+        4 if first.left == Origin::Changed && candidate.is_thin(first) => 4,
         groups @ 1..=3 => groups,
         _ => 2,
     };

@@ -396,6 +396,8 @@ impl<'k> Survey<'k> {
         let from_zero = matches!(self.traces[acc.index()].maker, Some(OpKind::Const(_) | OpKind::Broadcast(_)));
         let promotes =
             by_group.is_some_and(|instruction| instruction.input.is_fp8()) && options.precision == Precision::Full;
+        let is_halved = [a, b].iter().any(|it| it.dtype == DType::F8E4M3) && by_wave.input == DType::F8E4M3Fnuz;
+        let promotes = promotes || is_halved;
         // Later in a chain, the second set of sums takes the registers of the first product's.
         let (promotes, reuses_sums) = (promotes && link == 0, promotes && link > 0);
         // Sums that leave at once take the registers of the first product's too.

@@ -70,6 +70,8 @@ impl Generator {
             maybe(self, switch, often, &["true", "true", "false"]);
         }
         maybe(self, "repack", 60, &["true"]);
+        maybe(self, "work_queue", often, &["true"]);
+        maybe(self, "evict_first", often, &["true"]);
         let suffix = match products.first() {
             Some(DType::F16) => "_F16",
             Some(DType::BF16) => "_BF16",

@@ -118,7 +118,7 @@ impl<'c> Emitter<'c, '_> {
             ["f16", "vector<2xf16>", "vector<2xbf16>", "vector<2xi16>"].map(|ty| made == Some(self.code.ty(ty)));
         let name = name.as_string_ref();
         match name.as_str().unwrap_or_default() {
-            "amdgpu.mfma" => Unit::Matrix,
+            "amdgpu.mfma" | "amdgpu.scaled_mfma" => Unit::Matrix,
             "llvm.getelementptr" | "llvm.bitcast" | "rocdl.make.buffer.rsrc" | "rocdl.sched.barrier" => Unit::Free,
             "rocdl.raw.ptr.buffer.load.lds" => Unit::DirectLoad,
             _ if shared && has_result => Unit::SharedRead,

@@ -144,7 +144,9 @@ impl<'a> Pipeline<'a> {
                 pipeline.stored.drain(..).map(|stage| (stage, pipeline.movable[&stage.operands[0]])).collect();
             pipeline.loads.clear();
         }
-        pipeline.collect_small_loads(program, streams);
+        if !program.takes_pairs {
+            pipeline.collect_small_loads(program, streams);
+        }
         pipeline.stages = settings.stages.unwrap_or_else(|| pipeline.default_stages(program, bytes));
         (pipeline.stages > 1 && !(pipeline.copied.is_empty() && pipeline.loads.is_empty())).then_some(pipeline)
     }

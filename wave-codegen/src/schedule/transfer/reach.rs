@@ -7,7 +7,10 @@ use std::collections::HashSet;
 /// memory that the kernel writes, or from a tile that a loop carries.
 pub(super) fn beyond_producer(program: &Program, body: &Block) -> HashSet<Value> {
     spread(body, |op, result| match op.kind {
-        Kind::Loop if op.as_loop().is_some_and(|loop_| loop_.goes_on_while().is_some()) => true,
+        Kind::Loop if op.as_loop().is_some_and(|loop_| loop_.goes_on_while().is_some() && !loop_.takes_tickets()) => {
+            true
+        }
+        Kind::Ticket => false,
         Kind::Loop | Kind::If => !program.shape(result).is_empty(),
         Kind::Reduce(..) | Kind::Scan(_) => true,
         _ => !program.is_pure(&op.kind),

@@ -34,7 +34,7 @@ fn produce(b: &mut Builder, block: &Block, fills: &[Fill], renaming: &mut Renami
             let operands = renamed(renaming, &op.operands);
             let results = b.fresh(&op.results, renaming);
             b.keep(Op::new(op.kind.clone(), operands, results, blocks, op.location));
-        } else if op.kind.is_removable() {
+        } else if op.kind.is_removable() || matches!(op.kind, Kind::Ticket | Kind::Leave { of_queue: true }) {
             b.copy(op, renaming);
         }
         for (_, fill) in lasts.iter().filter(|(last, _)| *last == op.id) {
