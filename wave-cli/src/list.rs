@@ -18,12 +18,7 @@ pub(crate) fn kernels(catalog: &Catalog) -> Result<()> {
 }
 
 fn library_kernel(entry: &Entry) -> Result<String> {
-    // The list shows no types, so any will do that the input can have.
-    let with_a_type = |name: &&'static str| {
-        ["f16", "f32", "u8"].map(|dtype| (*name, dtype)).into_iter().find(|setting| entry.build(&[*setting]).is_ok())
-    };
-    let every_input: Vec<_> = entry.optional.iter().filter_map(with_a_type).collect();
-    let parameters = entry.build(&every_input)?.kernel.parameters()?;
+    let parameters = entry.with_every_input()?.parameters()?;
     let tensors = |output| {
         let tensors = parameters.iter().filter(|parameter| parameter.dims.is_some() && parameter.output == output);
         let note = |name: &str| if entry.optional.contains(&name) { " (optional)" } else { "" };

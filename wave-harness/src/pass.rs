@@ -1,6 +1,7 @@
 //! The settings `forward` and `backward`, which put one of the kernels of a gradient in a kernel's place.
 
-use wave::{AnyKernel, Constraints, Error, Result, Wrt};
+use wave::{AnyGradient, AnyKernel, Constraints, Error, Result, Wrt};
+use wave_core::gradient::GRADIENT_PREFIX;
 
 /// One kernel of a gradient.
 #[derive(Clone)]
@@ -20,11 +21,24 @@ impl Pass {
         Some(if inputs.is_empty() { Err(lacks_inputs()) } else { Ok(Self { is_backward, inputs }) })
     }
 
-    /// This pass of `kernel`, under `constraints`. The inputs' names may be in any letter case.
-    pub fn of(&self, kernel: &AnyKernel, constraints: Constraints) -> Result<AnyKernel> {
+    /// This pass of `kernel`, under `constraints`. The inputs' names may be in any letter case. A backward kernel that is
+    /// written `by_hand` gives all the gradients that it has, whichever were asked for.
+    pub fn of(&self, kernel: &AnyKernel, by_hand: Option<AnyKernel>, constraints: Constraints) -> Result<AnyKernel> {
         let names: Vec<_> = kernel.parameters()?.into_iter().map(|parameter| parameter.name).collect();
-        let inputs = self.inputs.iter().map(|word| crate::recipe::spelled(word, &names).unwrap_or(word));
-        let gradient = kernel.gradient(&Wrt::new(inputs))?;
+        let mut inputs = self.inputs.iter().map(|word| crate::recipe::spelled(word, &names).unwrap_or(word));
+        let gradient = match by_hand {
+            None => kernel.gradient(&Wrt::new(inputs))?,
+            Some(backward) => {
+                let gradient = AnyGradient::from_kernels(kernel, backward)?;
+                let given = gradient.gradients().iter().filter(|it| it.output);
+                let given: Vec<_> = given.filter_map(|it| it.name.strip_prefix(GRADIENT_PREFIX)).collect();
+                if let Some(name) = inputs.find(|name| !given.contains(name)) {
+                    let error = Error::new(format!("`{}` has no gradient for `{name}`", kernel.name()));
+                    return Err(error.help(format!("it has one for each of {}", given.join(", "))));
+                }
+                gradient
+            }
+        };
         Ok(if self.is_backward { gradient.backward_kernel() } else { gradient.forward_kernel() }.with(constraints))
     }
 }

@@ -101,22 +101,20 @@ impl Recipe {
 
     /// A constraint of this kernel, from text in any letter case.
     pub fn constraint(&self, name: &str, value: &str) -> Result<Constraints> {
-        let (dims, arguments) = match &self.source {
-            Source::Library(_) => Default::default(),
-            Source::Own(registered) => {
-                let kernel = registered.kernel.traced()?;
-                let (arguments, tiles) = (kernel.signature.params.iter(), kernel.names.iter());
-                let names = arguments.map(|it| it.name.clone()).chain(tiles.map(|it| it.name.clone()));
-                (kernel.signature.dims.clone(), names.collect())
-            }
+        let kernel = match &self.source {
+            Source::Library(entry) => entry.build(&[("", ""); 0])?.kernel.traced()?,
+            Source::Own(registered) => registered.kernel.traced()?,
         };
-        // The library's dims are in upper case, and its arguments in lower case.
-        let respell = |word: &str, known: &[String], as_in_library: fn(&str) -> String| match self.source {
-            Source::Library(_) => as_in_library(word),
-            Source::Own(_) => spelled(word, known).unwrap_or(word).to_owned(),
+        let (arguments, tiles) = (kernel.signature.params.iter(), kernel.names.iter());
+        let arguments: Vec<_> = arguments.map(|it| it.name.clone()).chain(tiles.map(|it| it.name.clone())).collect();
+        // The library's further dims and arguments depend on its settings. They are in upper and in lower case.
+        let respell = |word: &str, known: &[String], as_in_library: fn(&str) -> String| match spelled(word, known) {
+            Some(name) => name.to_owned(),
+            None if self.is_of_library() => as_in_library(word),
+            None => word.to_owned(),
         };
-        let dim = |word: &str| respell(word, &dims, str::to_uppercase);
-        let argument = |word: &str| respell(word, Vec::as_slice(&arguments), str::to_lowercase);
+        let dim = |word: &str| respell(word, &kernel.signature.dims, str::to_uppercase);
+        let argument = |word: &str| respell(word, &arguments, str::to_lowercase);
         let words = || value.split([',', ' ', '+']);
         let (name, value) = match (name.split_once('.'), &*name.to_lowercase()) {
             (Some((kind, name)), _) => (format!("{}.{}", kind.to_lowercase(), dim(name)), value.to_owned()),
@@ -206,7 +204,12 @@ impl Recipe {
         let mut sizes = Constraints::new();
         self.sizes.iter().try_for_each(|(dim, size)| sizes.set(&format!("size.{dim}"), &size.to_string()))?;
         let kernel = match &self.pass {
-            Some(pass) => pass.of(&kernel.with(sizes), self.constraints.clone())?,
+            Some(pass) => {
+                let by_hand =
+                    if let Source::Library(entry) = self.source { entry.backward_by_hand(settings)? } else { None };
+                let by_hand = by_hand.map(|backward| backward.with(sizes.clone()));
+                pass.of(&kernel.with(sizes), by_hand, self.constraints.clone())?
+            }
             None => kernel.with(sizes.overridden_by(&self.constraints)),
         };
         Ok(Job { parameters: kernel.parameters()?, kernel, scalars, optional, sizes: self.all_sizes() })
@@ -221,16 +224,10 @@ pub(crate) fn spelled<'a>(word: &str, known: &'a [String]) -> Option<&'a str> {
 
 /// The settings of a library kernel that follow from the types of its tensors.
 fn type_settings(entry: &Entry, dtype_of: impl Fn(&str) -> Option<DType>) -> Result<Vec<(String, String)>> {
-    let usual = entry.build(&[("", ""); 0])?.kernel.parameters()?;
-    let output = usual.iter().find(|parameter| parameter.output && entry.setting("out_dtype").is_some());
-    let sources = [("dtype", &*usual[0].name)].into_iter().chain(output.map(|output| ("out_dtype", &*output.name)));
-    let sources = sources.chain(entry.optional.iter().map(|&name| (name, name)));
-    let cache =
-        usual.iter().find(|parameter| parameter.name.ends_with("cache") && entry.setting("cache_dtype").is_some());
-    let sources = sources.chain(cache.map(|cache| ("cache_dtype", &*cache.name)));
     // A backward kernel may take only a tensor's gradient.
-    let dtype_of = |tensor| dtype_of(tensor).or_else(|| dtype_of(&format!("grad_{tensor}")));
-    Ok(sources.filter_map(|(setting, tensor)| Some((setting.to_owned(), dtype_of(tensor)?.to_string()))).collect())
+    let dtype_of = |tensor: &str| dtype_of(tensor).or_else(|| dtype_of(&format!("grad_{tensor}")));
+    let sources = entry.type_settings()?.into_iter();
+    Ok(sources.filter_map(|(setting, tensor)| Some((setting.to_owned(), dtype_of(&tensor)?.to_string()))).collect())
 }
 
 fn scalar_values(parameters: &[Parameter], settings: &[(String, String)]) -> Result<BTreeMap<String, Literal>> {

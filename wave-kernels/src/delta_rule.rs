@@ -7,8 +7,8 @@
 //! w[i] = beta[i] × (v[i] − exp(fade[i]) × k[i]·S − Σ_{j < i} exp(fade[i] − fade[j]) × (k[i]·k[j]) × w[j])
 //! ```
 //!
-//! That is a triangular system whose matrix does not depend on `S`. The first phase inverts it for all chunks at once, and the
-//! second carries the state through the chunks.
+//! That is a triangular system whose matrix does not depend on `S`. The first phase sums the gates, the second inverts that matrix for
+//! all chunks at once, and the third carries the state through the chunks.
 
 use std::f32::consts::LOG2_E;
 use wave::prelude::*;

@@ -26,7 +26,7 @@ pub use attention::{mla_decode, paged_prefill, scaled_paged_attention};
 pub use cross_entropy::linear_cross_entropy;
 pub use delta_rule::{gated_delta_rule, gated_delta_rule_from};
 pub use gemm::{batched_gemm, gemm, gemm_with};
-pub use moe::{moe, mxfp4_moe};
+pub use moe::{moe, moe_backward, mxfp4_moe};
 pub use norm::{layer_norm, rms_norm};
 pub use quantised::{block_fp8_gemm, int4_gemm, int4_gemm_with_zeros, mxfp4_gemm};
 pub use rotary::rotary;

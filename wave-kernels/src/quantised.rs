@@ -21,7 +21,7 @@ dims! {
 }
 
 /// The weights that share a scale in OCP's MX formats.
-const MX_GROUP: i32 = 32;
+pub(crate) const MX_GROUP: i32 = 32;
 /// The side of a block of [`block_fp8_gemm`].
 const BLOCK: i32 = 128;
 
@@ -61,8 +61,7 @@ pub fn mxfp4_gemm<T: Float>(
 ) {
     set_len(G, len(K).div_ceil(MX_GROUP));
     let scales = scales.view((N, K), (N, index(K) / MX_GROUP));
-    let weights = from_e2m1::<T, _>(read(b).unpack(4, Bytes, K)) * from_e8m0(read(scales)).cast::<T>();
-    write(product(a, weights), c);
+    write(product(a, mxfp4_weights(read(b).unpack(4, Bytes, K), read(scales))), c);
 }
 
 /// Each 1 × 128 of `a` and each 128 × 128 of `b` stands for itself times its scale. The last blocks may be short.
@@ -118,6 +117,12 @@ pub fn from_awq(
         write((low | high << 4).cast::<u8>(), b);
     });
     phase(|| write((read(qzeros.view((N, G), (G, word))) >> shift & 15).cast::<u8>(), zeros));
+}
+
+/// What e2m1 `codes` stand for, under their e8m0 `scales`.
+#[track_caller]
+pub(crate) fn mxfp4_weights<T: Float, S: Shape>(codes: Register<S, u8>, scales: Register<S, u8>) -> Register<S, T> {
+    from_e2m1::<T, _>(codes) * from_e8m0(scales).cast::<T>()
 }
 
 fn of_group<T: Element>(values: &Memory<(N, G), T>) -> Register<(N, K), T> {

@@ -3,6 +3,7 @@
 mod call;
 mod dlpack;
 mod form;
+mod library;
 mod process;
 mod pytorch;
 
@@ -196,6 +197,12 @@ impl Bundle {
     }
 }
 
+/// What the registry says of each kernel.
+#[pyfunction]
+fn _library() -> PyResult<Vec<library::Entry>> {
+    library::entries().map_err(refuse)
+}
+
 /// Runs the `wave` command, and gives its exit status.
 #[pyfunction]
 fn command(arguments: Vec<OsString>) -> i32 {
@@ -205,7 +212,7 @@ fn command(arguments: Vec<OsString>) -> i32 {
 #[pymodule(name = "_native")]
 mod native {
     #[pymodule_export]
-    use super::{Bundle, Error, Kernel, Launch, command};
+    use super::{_library, Bundle, Error, Kernel, Launch, command};
     use pyo3::prelude::*;
 
     #[pymodule_init]

@@ -75,6 +75,16 @@ def labels(x):
     return torch.where(counting(x) == 3, -100, counting(x) * 7)
 
 
+def experts(x):
+    """Two for each token, and never the last of four."""
+    return torch.stack([counting(x) % 3, (counting(x) + 1) % 3], -1)
+
+
+def mixed(x, gate_up, down, shares):
+    gate, up = (gate_up[experts(x)] @ x[:, None, :, None]).chunk(2, -2)
+    return (shares[..., None] * (down[experts(x)] @ (F.silu(gate) * up))[..., 0]).sum(1)
+
+
 HEADS = [(2, 4, QUERIES, 32), (2, 2, KEYS, 32), (2, 2, KEYS, 48)]
 FEWER_KEYS = [(1, 2, KEYS, 32), (1, 2, QUERIES, 32), (1, 2, QUERIES, 32)]
 # The shapes of the inputs, our function, and PyTorch's.
@@ -108,6 +118,11 @@ CASES = {
     "layer_norm": ([(37, 200), (200,), (200,)], ops.layer_norm, lambda x, *rest: F.layer_norm(x, [200], *rest)),
     "rotary": ([(9, 3, 32)], lambda x: ops.rotary(x, counting(x)), rotated),
     "swiglu": ([(5, 333)] * 2, ops.swiglu, lambda gate, up: F.silu(gate) * up),
+    "moe": (
+        [(37, 48), (4, 80, 48), (4, 48, 40), (37, 2)],
+        lambda x, gate_up, down, shares: ops.moe(x / 8, gate_up, down, experts(x), shares.float()),
+        lambda x, *rest: mixed(x / 8, *rest),
+    ),
     "linear_cross_entropy": (
         [(37, 300), (333, 300)],
         lambda x, weight: ops.linear_cross_entropy(x / 16, weight, labels(x)),

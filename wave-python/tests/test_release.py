@@ -1,7 +1,7 @@
 """Every Python name of release 0.1.0 is still there, and takes the calls that it took.
 
-The names are read from the package's source and stubs, so this needs no PyTorch. Run as a script, it lists them for a
-new release.
+The names are read from the package's source, its stubs and the registry, so this needs no PyTorch. Run as a script,
+it lists them for a new release.
 """
 
 import ast
@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 import wave_rs
+from wave_rs._library import entries
 
 LISTING = Path(__file__).parents[2] / "tests/fixtures/python-0.1.0.txt"
 PACKAGE = Path(wave_rs.__file__).parent
@@ -25,7 +26,7 @@ def interface() -> dict[str, str]:
         assert isinstance(exported, ast.Assign)
         for name in ast.literal_eval(exported.value):
             found.update(described(".".join(["wave_rs", *parts, name]), definition(file, name)))
-    return found
+    return found | {f"wave_rs.torch.{entry.name}": str(entry.signature()) for entry in entries()}
 
 
 def module_file(path: Path) -> Path:

@@ -85,6 +85,12 @@ def layer_samples() -> dict[str, Sample]:
         "layer_norm": ([x, weight, bias], {}, F.layer_norm(exact[0], [50], weight.double(), bias.double())),
         "rotary": ([a, positions], {"base": 500.0}, torch.cat([turned.real, turned.imag], -1)),
         "linear_cross_entropy": ([x / 4, b[0], labels], {}, losses),
+        "top_k": ([x], {"K": 3}, exact[0].topk(3).values),
+        "sample": (
+            [x.float() + torch.arange(50) / 1e5],
+            {"temperature": 0.0},
+            (exact[0] + torch.arange(50) / 1e5).argmax(-1).double(),
+        ),
         "swiglu": ([x, a[1]], {}, F.silu(exact[0]) * exact[1]),
     }
 
@@ -145,7 +151,14 @@ def test_an_operator_is_right_and_passes_opcheck(device: str, name: str) -> None
     checks = ["test_autograd_registration", "test_faketensor", "test_aot_dispatch_dynamic"]
     # The schema's check compares the inputs with `allclose`, which PyTorch lacks for fp8.
     checks += [] if "fp8" in name else ["test_schema"]
-    if name not in ("fp8_attention", "paged_attention", "paged_prefill", "mla_decode", *for_inference):
+    if name not in (
+        "fp8_attention",
+        "paged_attention",
+        "paged_prefill",
+        "mla_decode",
+        "sample",
+        *for_inference.keys() - {"moe"},
+    ):
         tensors = [x.detach().requires_grad_(x.is_floating_point()) for x in tensors]
     torch.library.opcheck(getattr(torch.ops.wave_rs, name).default, tuple(tensors), keywords, test_utils=checks)
 

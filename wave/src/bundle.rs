@@ -59,7 +59,9 @@ impl Bundle {
         both.add(&format!("{name}_backward"), gradient.as_ref().backward_kernel(), targets)?;
         let in_order = gradient.as_ref().backward_kernel().with(Constraints::new().deterministic(true));
         // It is absent where the gradient needs atomics, and whoever asks for it is told so.
-        _ = both.add(&format!("{name}_backward_deterministic"), in_order, targets);
+        if in_order.source()?.0.can_be_deterministic() {
+            both.add(&format!("{name}_backward_deterministic"), in_order, targets)?;
+        }
         self.merge(both)
     }
 

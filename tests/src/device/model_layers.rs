@@ -26,6 +26,8 @@ pub fn all() -> Vec<Case> {
         "block_fp8_gemm M=3 N=257 K=131 out_dtype=f32",
         EXPERTS,
         "moe T=150 C=128 I=64 E=3 TOP=2 dtype=bf16",
+        "moe T=150 C=128 I=64 E=3 TOP=2 work_queue=true",
+        "block_fp8_gemm M=130 N=128 K=640 dtype=fp8 evict_first=true",
         "moe T=1 C=33 I=7 E=9 TOP=3 dtype=f32",
         "mxfp4_moe T=20 C=96 I2=128 E=3 TOP=2 dtype=bf16",
         "gated_delta_rule B=1 T=130 H=1 D=128 DV=128 dtype=bf16 initial=f32",

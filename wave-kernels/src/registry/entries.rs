@@ -1,6 +1,6 @@
 //! The table of kernels, and how each is made from its settings.
 
-use super::{Entry, Given, Setting};
+use super::{Entry, Given, Gradient, Setting, Takes};
 use crate::attention::{Causal, Options};
 use wave::{AnyKernel, DType, Element, Error, Float, Number, Result};
 
@@ -68,21 +68,51 @@ macro_rules! with_cache {
     };
 }
 
-const DTYPE: Setting = Setting { name: "dtype", default: "f16", help: "the inputs' element type" };
-const OUT_DTYPE: Setting =
-    Setting { name: "out_dtype", default: "f32; i32 from i8, f64 from f64", help: "the output's element type" };
-const MMA: Setting = Setting { name: "mma", default: "the compiler's choice", help: "the matrix instruction" };
-const SCALE: Setting = Setting { name: "scale", default: "1/sqrt(D)", help: "multiplies each q.k" };
-const CAUSAL: Setting = Setting { name: "causal", default: "none", help: "hides later keys: top_left or bottom_right" };
-const WINDOW: Setting = Setting { name: "window", default: "none", help: "with causal, how many keys a query sees" };
-const SOFTCAP: Setting =
-    Setting { name: "softcap", default: "none", help: "a score s becomes softcap * tanh(s / softcap)" };
-const BIAS: Setting =
-    Setting { name: "bias", default: "none", help: "the element type of the input bias, if there is one" };
-const EPSILON: Setting = Setting { name: "epsilon", default: "1e-5", help: "is added under the square root" };
-const CACHE_DTYPE: Setting =
-    Setting { name: "cache_dtype", default: "dtype", help: "the cache's element type, which may be fp8" };
-const K_SCALE: Setting = Setting { name: "k_scale", default: "1", help: "k_cache stands for itself times this" };
+const DTYPE: Setting =
+    Setting { name: "dtype", takes: Takes::InputType, default: "f16", help: "the inputs' element type" };
+const OUT_DTYPE: Setting = Setting {
+    name: "out_dtype",
+    takes: Takes::OutputType,
+    default: "f32; i32 from i8, f64 from f64",
+    help: "the output's element type",
+};
+const MMA: Setting = Setting {
+    name: "mma",
+    takes: Takes::Instruction,
+    default: "the compiler's choice",
+    help: "the matrix instruction",
+};
+const SCALE: Setting = Setting { name: "scale", takes: Takes::Real, default: "1/sqrt(D)", help: "multiplies each q.k" };
+const CAUSAL: Setting =
+    Setting { name: "causal", takes: Takes::Word, default: "none", help: "hides later keys: top_left or bottom_right" };
+const WINDOW: Setting =
+    Setting { name: "window", takes: Takes::Whole, default: "none", help: "with causal, how many keys a query sees" };
+const SOFTCAP: Setting = Setting {
+    name: "softcap",
+    takes: Takes::Real,
+    default: "none",
+    help: "a score s becomes softcap * tanh(s / softcap)",
+};
+const BIAS: Setting = Setting {
+    name: "bias",
+    takes: Takes::OptionalInput(DType::F16),
+    default: "none",
+    help: "the element type of the input bias, if there is one",
+};
+const EPSILON: Setting = Setting {
+    name: "epsilon",
+    takes: Takes::RealOr(super::EPSILON),
+    default: "1e-5",
+    help: "is added under the square root",
+};
+const CACHE_DTYPE: Setting = Setting {
+    name: "cache_dtype",
+    takes: Takes::InputType,
+    default: "dtype",
+    help: "the cache's element type, which may be fp8",
+};
+const K_SCALE: Setting =
+    Setting { name: "k_scale", takes: Takes::Real, default: "1", help: "k_cache stands for itself times this" };
 const PAGED: &[Setting] = &[
     DTYPE,
     SCALE,
@@ -90,9 +120,21 @@ const PAGED: &[Setting] = &[
     SOFTCAP,
     CACHE_DTYPE,
     K_SCALE,
-    Setting { name: "v_scale", default: "1", help: "v_cache stands for itself times this" },
+    Setting { name: "v_scale", takes: Takes::Real, default: "1", help: "v_cache stands for itself times this" },
 ];
 const ATTENTION: &[Setting] = &[DTYPE, SCALE, CAUSAL, WINDOW, SOFTCAP];
+
+/// What an entry has unless it says otherwise.
+const USUAL: Entry = Entry {
+    name: "",
+    summary: "",
+    settings: &[DTYPE],
+    optional: &[],
+    gradient: Gradient::Derived,
+    skips_rows: false,
+    make: |_| unreachable!("each entry has its own"),
+};
+const FOR_INFERENCE: Entry = Entry { gradient: Gradient::None, ..USUAL };
 
 /// Every kernel.
 pub const ALL: &[Entry] = &[
@@ -100,57 +142,60 @@ pub const ALL: &[Entry] = &[
         name: "vanilla_attention",
         summary: "flash attention with its softmax in base 2 and no scale",
         settings: &[DTYPE, Setting { default: "the 32 x 32 one", ..MMA }],
-        optional: &[],
         make: of_floats!(vanilla_attention),
+        ..USUAL
     },
     Entry {
         name: "gemm",
         summary: "the product of a and the transpose of b",
         settings: &[DTYPE, MMA, OUT_DTYPE],
-        optional: &[],
         make: of_products!(gemm),
+        ..USUAL
     },
     Entry {
         name: "batched_gemm",
         summary: "gemm for each matrix of a batch",
         settings: &[DTYPE, MMA, OUT_DTYPE],
-        optional: &[],
         make: of_products!(batched_gemm),
+        ..USUAL
     },
     Entry {
         name: "int4_gemm",
         summary: "gemm where b holds two weights in a byte, each (nibble - zero) * the scale of its group",
-        settings: &[DTYPE, Setting { name: "zeros", default: "none, for 8", help: "u8 if there is an input zeros" }],
+        settings: &[
+            DTYPE,
+            Setting {
+                name: "zeros",
+                takes: Takes::OptionalInput(DType::U8),
+                default: "none, for 8",
+                help: "u8 if there is an input zeros",
+            },
+        ],
         optional: &["zeros"],
         make: int4_gemm,
+        ..FOR_INFERENCE
     },
     Entry {
         name: "mxfp4_gemm",
         summary: "gemm where b holds two e2m1 weights in a byte, with an e8m0 scale for each 32",
-        settings: &[DTYPE],
-        optional: &[],
         make: |given| Ok(with_type!(T: Wide = given["dtype"] or DType::F16, crate::mxfp4_gemm::<T>().erased())),
+        ..FOR_INFERENCE
     },
     Entry {
         name: "block_fp8_gemm",
         summary: "gemm on fp8 inputs, with a scale for each 1 x 128 of a and each 128 x 128 of b",
         settings: &[Setting { default: "f8E4M3", ..DTYPE }, Setting { default: "bf16", ..OUT_DTYPE }],
-        optional: &[],
         make: block_fp8_gemm,
+        ..FOR_INFERENCE
     },
-    Entry {
-        name: "softmax",
-        summary: "the softmax of each row",
-        settings: &[DTYPE],
-        optional: &[],
-        make: of_floats!(softmax),
-    },
+    Entry { name: "softmax", summary: "the softmax of each row", make: of_floats!(softmax), ..USUAL },
     Entry {
         name: "attention",
         summary: "attention with grouped heads, as PyTorch and FlashAttention define it",
         settings: &[DTYPE, SCALE, CAUSAL, WINDOW, SOFTCAP, BIAS],
         optional: &["bias"],
         make: attention,
+        ..USUAL
     },
     Entry {
         name: "dropout_attention",
@@ -162,10 +207,16 @@ pub const ALL: &[Entry] = &[
             WINDOW,
             SOFTCAP,
             BIAS,
-            Setting { name: "dropout", default: "0.1", help: "the probability that a weight is dropped" },
+            Setting {
+                name: "dropout",
+                takes: Takes::RealOr(super::DROPOUT),
+                default: "0.1",
+                help: "the probability that a weight is dropped",
+            },
         ],
         optional: &["bias"],
         make: dropout_attention,
+        ..USUAL
     },
     Entry {
         name: "fp8_attention",
@@ -178,50 +229,52 @@ pub const ALL: &[Entry] = &[
             WINDOW,
             SOFTCAP,
         ],
-        optional: &[],
         make: fp8_attention,
+        ..FOR_INFERENCE
     },
     Entry {
         name: "alibi_attention",
         summary: "attention whose scores fall with distance, at a slope for each head",
         settings: ATTENTION,
-        optional: &[],
         make: of_floats!(alibi_attention, options),
+        ..USUAL
     },
     Entry {
         name: "document_attention",
         summary: "self-attention within each of the documents that begin at starts",
         settings: ATTENTION,
-        optional: &[],
         make: of_floats!(document_attention, options),
+        ..USUAL
     },
     Entry {
         name: "varlen_attention",
         summary: "attention within each of the sequences that are packed end to end",
         settings: ATTENTION,
-        optional: &[],
         make: of_floats!(varlen_attention, options),
+        skips_rows: true,
+        ..USUAL
     },
     Entry {
         name: "paged_attention",
         summary: "attention for the last token of each sequence, over a cache in pages",
         settings: PAGED,
-        optional: &[],
         make: paged_attention,
+        ..FOR_INFERENCE
     },
     Entry {
         name: "paged_prefill",
         summary: "causal attention for the last tokens of each sequence, over a cache in pages",
         settings: PAGED,
-        optional: &[],
         make: |given| with_cache!(given, paged_prefill(decoding_options(given)?)),
+        skips_rows: true,
+        ..FOR_INFERENCE
     },
     Entry {
         name: "mla_decode",
         summary: "paged_attention where all heads share one cache, and a value is the first DV elements of its key",
         settings: &[DTYPE, SCALE, CACHE_DTYPE, Setting { help: "the cache stands for itself times this", ..K_SCALE }],
-        optional: &[],
         make: |given| with_cache!(given, mla_decode()),
+        ..FOR_INFERENCE
     },
     Entry {
         name: "gated_delta_rule",
@@ -229,82 +282,101 @@ pub const ALL: &[Entry] = &[
         settings: &[
             DTYPE,
             Setting { help: "multiplies each output", ..SCALE },
-            Setting { name: "initial", default: "none", help: "f32 if there is an input initial" },
+            Setting {
+                name: "initial",
+                takes: Takes::OptionalInput(DType::F32),
+                default: "none",
+                help: "f32 if there is an input initial",
+            },
         ],
         optional: &["initial"],
         make: gated_delta_rule,
+        ..FOR_INFERENCE
     },
     Entry {
         name: "moe",
         summary: "the sum of share * down(silu(gate.x) * (up.x)) over each token's experts",
-        settings: &[DTYPE],
-        optional: &[],
         make: |given| Ok(with_type!(T: Wide = given["dtype"] or DType::F16, crate::moe::<T>().erased())),
+        gradient: Gradient::ByHand(|given| {
+            Ok(with_type!(T: Wide = given["dtype"] or DType::F16, crate::moe_backward::<T>().erased()))
+        }),
+        ..USUAL
     },
     Entry {
         name: "mxfp4_moe",
         summary: "moe with weights and scales as mxfp4_gemm takes them",
-        settings: &[DTYPE],
-        optional: &[],
         make: |given| Ok(with_type!(T: Wide = given["dtype"] or DType::F16, crate::mxfp4_moe::<T>().erased())),
+        ..FOR_INFERENCE
     },
     Entry {
         name: "rms_norm",
         summary: "each row over its root mean square, times weight",
         settings: &[DTYPE, EPSILON],
-        optional: &[],
         make: of_floats!(rms_norm),
+        ..USUAL
     },
     Entry {
         name: "layer_norm",
         summary: "each row at mean 0 and variance 1, times weight, plus bias",
         settings: &[DTYPE, EPSILON],
-        optional: &[],
         make: of_floats!(layer_norm),
+        ..USUAL
     },
     Entry {
         name: "rotary",
         summary: "rotary position embedding, which pairs the two halves of each head",
         settings: &[
             DTYPE,
-            Setting { name: "base", default: "10000", help: "pair i turns by position * base^(-2i / D)" },
+            Setting {
+                name: "base",
+                takes: Takes::RealOr(super::BASE),
+                default: "10000",
+                help: "pair i turns by position * base^(-2i / D)",
+            },
         ],
-        optional: &[],
         make: of_floats!(rotary),
+        ..USUAL
     },
-    Entry {
-        name: "swiglu",
-        summary: "gate * sigmoid(gate) * up",
-        settings: &[DTYPE],
-        optional: &[],
-        make: of_floats!(swiglu),
-    },
+    Entry { name: "swiglu", summary: "gate * sigmoid(gate) * up", make: of_floats!(swiglu), ..USUAL },
     Entry {
         name: "linear_cross_entropy",
         summary: "the loss of each row's label, under the softmax of x times the transpose of weight",
-        settings: &[DTYPE],
-        optional: &[],
         make: of_floats!(linear_cross_entropy),
+        ..USUAL
     },
     Entry {
         name: "top_k",
         summary: "the K greatest of each row in falling order, and their indices",
-        settings: &[DTYPE],
-        optional: &[],
         make: |given| Ok(with_type!(T: Number = given["dtype"] or DType::F16, crate::top_k::<T>().erased())),
+        ..USUAL
     },
     Entry {
         name: "sample",
         summary: "a token for each row, drawn from the softmax of its logits",
         settings: &[
             DTYPE,
-            Setting { name: "temperature", default: "1", help: "divides the logits; 0 takes the likeliest token" },
-            Setting { name: "top_k", default: "none", help: "only so many of the likeliest tokens count" },
-            Setting { name: "top_p", default: "1", help: "only the fewest whose share reaches this count" },
-            Setting { name: "seed", default: "0", help: "decides the draws" },
+            Setting {
+                name: "temperature",
+                takes: Takes::Real,
+                default: "1",
+                help: "divides the logits; 0 takes the likeliest token",
+            },
+            Setting {
+                name: "top_k",
+                takes: Takes::Whole,
+                default: "none",
+                help: "only so many of the likeliest tokens count",
+            },
+            Setting {
+                name: "top_p",
+                takes: Takes::Real,
+                default: "1",
+                help: "only the fewest whose share reaches this count",
+            },
+            Setting { name: "seed", takes: Takes::Whole, default: "0", help: "decides the draws" },
         ],
-        optional: &[],
         make: of_floats!(sample),
+        ..FOR_INFERENCE
     },
 ];
 

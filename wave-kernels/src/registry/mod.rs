@@ -10,6 +10,11 @@ use crate::moe::check_experts;
 use std::str::FromStr;
 use wave::{AnyKernel, AnyTensor, Constraints, DType, Error, Result};
 
+/// The defaults of the settings with these names.
+const EPSILON: f64 = 1e-5;
+const BASE: f64 = 1e4;
+const DROPOUT: f64 = 0.1;
+
 /// One kernel of the library.
 #[derive(Debug)]
 #[non_exhaustive]
@@ -23,7 +28,45 @@ pub struct Entry {
     /// The inputs that may be left out. Each has a setting of its name, whose value is its element type, and an axis
     /// of length 1 in it is meant to be broadcast.
     pub optional: &'static [&'static str],
-    make: fn(&Given) -> Result<AnyKernel>,
+    /// Where its backward kernel comes from.
+    pub gradient: Gradient,
+    /// Whether it may leave rows of an output as they were.
+    pub skips_rows: bool,
+    make: Make,
+}
+
+type Make = fn(&Given) -> Result<AnyKernel>;
+
+/// Where a kernel's backward kernel comes from.
+#[derive(Clone, Copy, Debug)]
+pub enum Gradient {
+    /// It is for inference alone.
+    None,
+    /// The compiler derives it.
+    Derived,
+    /// See [`Entry::backward_by_hand`].
+    ByHand(Make),
+}
+
+/// The kind of value that a setting takes.
+#[derive(Clone, Copy, Debug)]
+pub enum Takes {
+    /// The element type of an input.
+    InputType,
+    /// That of the input of its name, which is absent without it. This is one that it can have.
+    OptionalInput(DType),
+    /// That of the first output.
+    OutputType,
+    /// A number, whose default is none or depends on the sizes.
+    Real,
+    /// A number with this default.
+    RealOr(f64),
+    /// A whole number.
+    Whole,
+    /// One of a few words.
+    Word,
+    /// A matrix instruction.
+    Instruction,
 }
 
 /// One setting of a kernel.
@@ -36,6 +79,8 @@ pub struct Setting {
     pub default: &'static str,
     /// What it does, in a line.
     pub help: &'static str,
+    /// The kind of its value.
+    pub takes: Takes,
 }
 
 /// A kernel with its settings applied.
@@ -68,8 +113,36 @@ impl Entry {
         self.settings.iter().find(|setting| setting.name.eq_ignore_ascii_case(name.trim()))
     }
 
-    /// The kernel with these names and values of its [`settings`](Self::settings). The last value of a name counts.
-    pub fn build(&self, settings: &[(impl AsRef<str>, impl AsRef<str>)]) -> Result<Built> {
+    /// The kernel with its default settings, and with each optional input.
+    pub fn with_every_input(&self) -> Result<AnyKernel> {
+        let present = |it: &Setting| {
+            if let Takes::OptionalInput(dtype) = it.takes { Some((it.name, dtype.name())) } else { None }
+        };
+        Ok(self.build(&Vec::from_iter(self.settings.iter().filter_map(present)))?.kernel)
+    }
+
+    /// Each setting that is an element type, with the first tensor that has that type.
+    pub fn type_settings(&self) -> Result<Vec<(&'static str, String)>> {
+        let usual = self.build(&[("", ""); 0])?.kernel.parameters()?;
+        let tensor = |setting: &Setting| match setting.takes {
+            Takes::OptionalInput(_) => Some(setting.name.to_owned()),
+            Takes::OutputType => usual.iter().find(|it| it.output).map(|it| it.name.clone()),
+            Takes::InputType => {
+                let ending = setting.name.trim_end_matches("dtype").trim_end_matches('_');
+                usual.iter().find(|it| it.name.ends_with(ending)).map(|it| it.name.clone())
+            }
+            _ => None,
+        };
+        Ok(self.settings.iter().filter_map(|setting| Some((setting.name, tensor(setting)?))).collect())
+    }
+
+    /// The backward kernel under these settings, if it is written by hand.
+    pub fn backward_by_hand(&self, settings: &[(impl AsRef<str>, impl AsRef<str>)]) -> Result<Option<AnyKernel>> {
+        let Gradient::ByHand(make) = self.gradient else { return Ok(None) };
+        make(&self.given(settings)?).map(Some)
+    }
+
+    fn given(&self, settings: &[(impl AsRef<str>, impl AsRef<str>)]) -> Result<Given> {
         let mut given = Given(Vec::new());
         for (name, value) in settings {
             let setting = self.setting(name.as_ref()).ok_or_else(|| {
@@ -79,12 +152,18 @@ impl Entry {
             })?;
             given.0.push((setting.name, value.as_ref().trim().to_ascii_lowercase()));
         }
+        Ok(given)
+    }
+
+    /// The kernel with these names and values of its [`settings`](Self::settings). The last value of a name counts.
+    pub fn build(&self, settings: &[(impl AsRef<str>, impl AsRef<str>)]) -> Result<Built> {
+        let given = self.given(settings)?;
         let mut kernel = (self.make)(&given)?;
         if let Some(instruction) = given.text("mma") {
             kernel = kernel.with(Constraints::new().mma(instruction.parse()?));
         }
         let scale = given.number("scale", "a finite number", |scale: &f64| (*scale as f32).is_finite())?;
-        let epsilon = given.not_negative("epsilon")?.unwrap_or(1e-5);
+        let epsilon = given.not_negative("epsilon")?.unwrap_or(EPSILON);
         let base = given.number("base", "a number above 0", |base: &f64| (*base as f32).is_normal() && *base > 0.0)?;
         let window = entries::decoding_options(&given)?;
         let top_k = given.number("top_k", "a whole number that is not negative", |count: &i32| *count >= 0)?;
@@ -101,7 +180,15 @@ impl Entry {
             ("seed", seed.unwrap_or(0) as f64),
         ];
         let dropout = given.number("dropout", "a number from 0 to 1", |share: &f64| (0.0..=1.0).contains(share))?;
-        Ok(Built { kernel, scale, epsilon, base: base.unwrap_or(1e4), dropout: dropout.unwrap_or(0.1), others, window })
+        Ok(Built {
+            kernel,
+            scale,
+            epsilon,
+            base: base.unwrap_or(BASE),
+            dropout: dropout.unwrap_or(DROPOUT),
+            others,
+            window,
+        })
     }
 }
 
@@ -142,7 +229,7 @@ impl Built {
 }
 
 /// The settings of one build, in lower case.
-struct Given(Vec<(&'static str, String)>);
+pub struct Given(Vec<(&'static str, String)>);
 
 impl Given {
     fn text(&self, name: &str) -> Option<&str> {

@@ -4,7 +4,7 @@ use super::{Problem, in_one_pass};
 use crate::{Case, Outcome, ensure};
 use libtest_mimic::Failed;
 use wave::prelude::*;
-use wave::{AnyKernel, DType, Wrt};
+use wave::{AnyGradient, AnyKernel, DType, Wrt};
 use wave_harness::host::Tensors;
 use wave_kernels::registry;
 
@@ -81,7 +81,34 @@ pub fn all() -> Vec<Case> {
             }
         })
     });
-    cases.chain([Case::new("library::logits_in_chunks", logits_in_chunks)]).collect()
+    let by_hand = [Case::new("library::moe f16", experts::<f16>), Case::new("library::moe bf16", experts::<bf16>)];
+    cases.chain(by_hand).chain([Case::new("library::logits_in_chunks", logits_in_chunks)]).collect()
+}
+
+/// The gradient by hand, against the derived one of a layer that runs every expert on every token.
+fn experts<F: Float>(device: &Device) -> Outcome {
+    use wave_kernels::moe::{C, E, I, I2, T, TOP};
+    #[wave]
+    fn dense(
+        x: &Memory<(T, C), f64>,
+        gate_up: &Memory<(E, I2, C), f64>,
+        down: &Memory<(E, C, I), f64>,
+        experts: &Memory<(T, TOP), i32>,
+        shares: &Memory<(T, TOP), f64>,
+        out: &mut Memory<(T, C), f64>,
+    ) {
+        let is_chosen = read(experts).broadcast((T, TOP, E)).eq(index(E).broadcast((T, TOP, E)));
+        let share = sum(select(is_chosen, read(shares).broadcast((T, TOP, E)), 0.0), TOP);
+        let [gate, up] = [index(I), index(I) + len(I)]
+            .map(|row| mma(read(x), read(gate_up.view((E, I, C), (E, row, C))), Register::<(T, E, I), f64>::zeros()));
+        write(mma(gate / (1.0 + exp(-gate)) * up * share, read(down), Register::<(T, C), f64>::zeros()), out);
+    }
+    let by_hand = AnyGradient::from_kernels(wave_kernels::moe::<F>(), wave_kernels::moe_backward::<F>())?;
+    let derived = dense().erased().gradient(&Wrt::new(["x", "gate_up", "down", "shares"]))?;
+    // Expert 1 gets no token, expert 0 gets most, and some tokens go nowhere or twice to one.
+    let problem = Problem::random(by_hand.forward_kernel(), "T=77 C=72 I=40 I2=80 E=4 TOP=2")?;
+    let problem = problem.with("experts", [0, 3, 2, 0, -1, -1, 0, 0, 0, -1])?.changed("x", |_, x| x / 4.0)?;
+    compare(F::DTYPE, problem.gradients(device, &by_hand)?, problem.gradients(&Device::reference(), &derived)?)
 }
 
 /// Where the lengths are not known, the gradient of the logits is made a chunk at a time. Here one chunk is ragged, and

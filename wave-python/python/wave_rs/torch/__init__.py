@@ -1,63 +1,19 @@
 """The library's kernels as PyTorch operators, which work under `torch.compile`. Each is also `torch.ops.wave_rs.NAME`.
 
-They make their outputs and run on the current stream. Those for inference alone have no gradient: the paged and the
-quantised ones, `moe` and `gated_delta_rule`.
+They make their outputs and run on the current stream. `help` on one gives its tensors and its settings.
 """
 
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
 from ._bundled import differentiable
-from ._operators import (
-    alibi_attention,
-    attention,
-    batched_gemm,
-    block_fp8_gemm,
-    document_attention,
-    dropout_attention,
-    fp8_attention,
-    gated_delta_rule,
-    gemm,
-    int4_gemm,
-    layer_norm,
-    linear_cross_entropy,
-    mla_decode,
-    moe,
-    mxfp4_gemm,
-    mxfp4_moe,
-    paged_attention,
-    paged_prefill,
-    rms_norm,
-    rotary,
-    softmax,
-    swiglu,
-    vanilla_attention,
-    varlen_attention,
-)
+from ._operators import OPERATORS as _OPERATORS
 from ._sdpa import scaled_dot_product_attention
 
-__all__ = [
-    "alibi_attention",
-    "attention",
-    "batched_gemm",
-    "block_fp8_gemm",
-    "differentiable",
-    "document_attention",
-    "dropout_attention",
-    "fp8_attention",
-    "gated_delta_rule",
-    "gemm",
-    "int4_gemm",
-    "layer_norm",
-    "linear_cross_entropy",
-    "mla_decode",
-    "moe",
-    "mxfp4_gemm",
-    "mxfp4_moe",
-    "paged_attention",
-    "paged_prefill",
-    "rms_norm",
-    "rotary",
-    "scaled_dot_product_attention",
-    "softmax",
-    "swiglu",
-    "vanilla_attention",
-    "varlen_attention",
-]
+__all__ = ["differentiable", "scaled_dot_product_attention"]
+__all__ += _OPERATORS
+globals().update(_OPERATORS)
+
+if TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Callable[..., Any]: ...

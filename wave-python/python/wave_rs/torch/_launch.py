@@ -26,12 +26,17 @@ _NAMES = {
 _DTYPES: dict[str, torch.dtype] = {ours.lower(): getattr(torch, theirs) for ours, theirs in _NAMES.items()}
 
 
-def dtype_name(dtype: torch.dtype) -> str:
-    """What wave calls the type."""
+def dtype_name(dtype: torch.dtype, argument: str) -> str:
+    """What wave calls the type of an argument."""
     for name, known in _DTYPES.items():
         if known == dtype:
             return name
-    raise Error(f"no kernel takes the type `{dtype}`")
+    raise Error(f"no kernel takes the type of `{argument}`, which is {dtype}")
+
+
+def torch_dtype(name: str) -> torch.dtype:
+    """The type that wave calls so."""
+    return _DTYPES[name.lower()]
 
 
 class Pass:
@@ -43,7 +48,7 @@ class Pass:
         self.key, self.kernel, self.clears = key, kernel, clears
         self.dims = {name: dims for name, _, dims, _ in parameters if dims is not None}
         self.inputs = [name for name, _, dims, is_output in parameters if dims is not None and not is_output]
-        self.outputs = {name: _DTYPES[dtype.lower()] for name, dtype, _, is_output in parameters if is_output}
+        self.outputs = {name: torch_dtype(dtype) for name, dtype, _, is_output in parameters if is_output}
         # The outputs that the caller gets. The others are saved for the backward pass.
         self.results = [name for name in self.outputs if not name.startswith("saved#")]
         self.scalars = [name for name, _, dims, _ in parameters if dims is None and takes_scalars]

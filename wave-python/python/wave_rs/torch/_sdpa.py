@@ -95,4 +95,7 @@ def as_bias(mask: Tensor, dtype: torch.dtype) -> Tensor:
     return torch.full_like(mask, -math.inf, dtype=dtype).masked_fill_(mask, 0)
 
 
-LIBRARY.impl(declare(scaled_dot_product_attention), scaled_dot_product_attention, "CompositeImplicitAutograd")
+_SCHEMA = torch.library.infer_schema(
+    scaled_dot_product_attention, mutates_args=(), op_name="scaled_dot_product_attention"
+)
+LIBRARY.impl(declare(_SCHEMA), scaled_dot_product_attention, "CompositeImplicitAutograd")

@@ -1,5 +1,12 @@
 //! A layer of experts, each of which is a gated feed-forward network.
 
+mod backward;
+mod routing;
+
+pub use backward::moe_backward;
+
+use crate::quantised::{MX_GROUP, mxfp4_weights};
+use routing::{combined, route};
 use wave::prelude::*;
 use wave::{Error, Result};
 
@@ -62,14 +69,14 @@ pub fn mxfp4_moe<F: Float>(
     out: &mut Memory<(T, C), F>,
 ) {
     set_len(I, len(I2) / 2);
-    set_len(CGroups, len(C).div_ceil(32));
-    set_len(IGroups, len(I).div_ceil(32));
+    set_len(CGroups, len(C).div_ceil(MX_GROUP));
+    set_len(IGroups, len(I).div_ceil(MX_GROUP));
     let halves = rows_of_halves().map(|row| {
         let codes = read(gate_up.view((E, I, CBytes), (E, row, CBytes))).unpack(4, CBytes, C);
-        from_e2m1::<F, _>(codes) * from_e8m0(read(gate_up_scales.view((E, I, C), (E, row, index(C) / 32)))).cast::<F>()
+        mxfp4_weights(codes, read(gate_up_scales.view((E, I, C), (E, row, index(C) / MX_GROUP))))
     });
-    let scales = from_e8m0(read(down_scales.view((E, C, I), (E, C, index(I) / 32))));
-    let down = from_e2m1::<F, _>(read(down).unpack(4, IBytes, I)) * scales.cast::<F>();
+    let scales = read(down_scales.view((E, C, I), (E, C, index(I) / MX_GROUP)));
+    let down = mxfp4_weights(read(down).unpack(4, IBytes, I), scales);
     mixture(x, halves, down, experts, shares, out);
 }
 
@@ -83,34 +90,26 @@ pub fn mixture<F: Float>(
     shares: &Memory<(T, TOP), f32>,
     out: &mut Memory<(T, C), F>,
 ) {
-    let Routes { offsets, tokens, rows } = route(experts);
+    let routes = route(experts);
     let (hidden, results) = (Temporary::<(Rows, I), F>::new("hidden"), Temporary::<(Rows, C), F>::new("results"));
     phase(|| {
-        let token = read(tokens.input().segments(Rows, (E, M), &offsets.input()));
+        let x = routes.gathered(x);
         let (mut gates, mut values) = (Register::<(E, M, I), f32>::zeros(), Register::<(E, M, I), f32>::zeros());
         for _ in reduction(C) {
-            let x = read(x.view((E, M, C), (token, C)));
             (gates, values) = (mma(x, gate, gates), mma(x, up, values));
         }
         let gated = gates / (1.0 + exp(-gates)) * values;
-        write(gated.cast::<F>(), hidden.output().segments(Rows, (E, M), &offsets.input()));
+        write(gated.cast::<F>(), routes.by_expert(hidden.output()));
     });
     phase(|| {
-        let hidden = hidden.input().segments(Rows, (E, M), &offsets.input());
+        let hidden = routes.by_expert(hidden.input());
         let mut sums = Register::<(E, M, C), f32>::zeros();
         for _ in reduction(I) {
             sums = mma(read(hidden), down, sums);
         }
-        write(sums.cast::<F>(), results.output().segments(Rows, (E, M), &offsets.input()));
+        write(sums.cast::<F>(), routes.by_expert(results.output()));
     });
-    phase(|| {
-        let mut total = Register::<(T, C), f32>::zeros();
-        for choice in range(0, len(TOP)) {
-            let (row, share) = (read(rows.input().view((T,), (T, choice))), read(shares.view((T,), (T, choice))));
-            total += read(results.input().view((T, C), (row, C))).cast::<f32>() * select(row.ge(0), share, 0.0);
-        }
-        write(total.cast::<F>(), out);
-    });
+    phase(|| write(combined(&routes, &results.input(), Some(shares)), out));
 }
 
 /// Refuses an expert that is neither −1 nor one of `count`. Each token has `top` of them.
@@ -120,40 +119,6 @@ pub fn check_experts(experts: &[i32], top: usize, count: usize) -> Result<()> {
     let (token, choice) = (at / top.max(1), at % top.max(1));
     Err(Error::new(format!("`experts[{token}, {choice}]` is {}, and there are {count} experts", experts[at]))
         .help("they count from 0, and −1 stands for none"))
-}
-
-/// Where the tokens are, once they are sorted by expert.
-struct Routes {
-    /// Each expert's first row.
-    offsets: Temporary<(Fences,), i32>,
-    /// Each row's token.
-    tokens: Temporary<(Rows,), i32>,
-    /// The row of each token for each of its experts, or −1.
-    rows: Temporary<(T, TOP), i32>,
-}
-
-/// A counting sort. The order of one expert's rows may differ between launches, which changes no result.
-fn route(experts: &Memory<(T, TOP), i32>) -> Routes {
-    let (counts, ranks) = (Temporary::<(E,), i32>::new("counts"), Temporary::<(T, TOP), i32>::new("ranks"));
-    let routes =
-        Routes { offsets: Temporary::new("offsets"), tokens: Temporary::new("tokens"), rows: Temporary::new("rows") };
-    let expert = read(experts);
-    phase(|| write(Register::<(E,), i32>::zeros(), counts.output()));
-    phase(|| {
-        let ones = Register::<(T, TOP), i32>::splat(1);
-        write(atomic_fetch_add(ones, counts.output().view((T, TOP), (expert,))), ranks.output());
-    });
-    phase(|| {
-        let before = read(counts.input().view((Fences,), (index(Fences) - 1,)));
-        write(cumsum(before, Fences), routes.offsets.output());
-    });
-    phase(|| {
-        let first = read(routes.offsets.input().view((T, TOP), (expert,)));
-        let row = select(expert.ge(0) & expert.lt(len(E)), first + read(ranks.input()), -1);
-        write(row, routes.rows.output());
-        write(row.index(T), routes.tokens.output().view((T, TOP), (row,)));
-    });
-    routes
 }
 
 /// The rows along [`I2`] of the gate, and of the other half.
