@@ -19,7 +19,7 @@ from transformers import LlamaConfig, LlamaForCausalLM
 
 SPAN = 10
 LIMIT = 0.01
-# At 10⁻³, or with no warm-up, training is chaotic: PyTorch's own kernels then part from each other by up to 4%.
+# At 10⁻³ with no warm-up, training is chaotic: PyTorch's own kernels then part from each other by up to 4%.
 RATE, WARM_UP = 3e-4, 50
 TIMED_LENGTH = 4096
 

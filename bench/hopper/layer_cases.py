@@ -12,6 +12,7 @@ import torch
 from problem import Case, Launch, Problem, attention_problem, random, sampled_rows
 from torch import Tensor, bfloat16
 from torch.nn import functional
+from user_cases import copy_of
 
 GROUP = 128
 E2M1 = [0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0]
@@ -19,11 +20,9 @@ Peer = Callable[[], dict[str, Launch]]
 
 
 def _copy(device: str, size: int) -> Peer:
-    """It moves `size` bytes in all: half are read, and half written."""
-
     def configurations() -> dict[str, Launch]:
-        source, target = torch.zeros(2, size // 2, dtype=torch.uint8, device=device).random_()
-        return {"": partial(target.copy_, source)}
+        with torch.device(device):
+            return {"": copy_of(size)}
 
     return configurations
 
@@ -62,7 +61,8 @@ def _four_bits(kernel: str, device: str, m: int, n: int, k: int) -> Problem:
 
     def humming() -> dict[str, Launch]:
         """It quantises the weights anew, so its result is not the kernel's."""
-        config = {"dtype": "int4", "group_size": GROUP}
+        mx = {"dtype": "float4e2m1", "group_size": 32, "scale_dtype": "float8e8m0"}
+        config = {"dtype": "int4", "group_size": GROUP} if kernel == "int4_gemm" else mx
         make = importlib.import_module("humming.layer").HummingLayer
         layer = make(shape_n=n, shape_k=k, weight_config=config, torch_dtype=bfloat16).cuda()
         layer.load_from_unquantized(wide)
@@ -73,13 +73,16 @@ def _four_bits(kernel: str, device: str, m: int, n: int, k: int) -> Problem:
     return problem
 
 
-def _block_fp8(device: str, m: int, n: int, k: int) -> Problem:
+def _block_fp8(by_rows: bool, device: str, m: int, n: int, k: int) -> Problem:
+    """cuBLAS takes the scales of `a` only column by column. We get the same tensor, unless `by_rows`."""
     a, b = (random(device, torch.float8_e4m3fn, rows, k) for rows in (m, n))
     a_scales, b_scales = (torch.rand(rows, k // GROUP, device=device) + 0.5 for rows in (m, n // GROUP))
     wide_a = a.float() * a_scales.repeat_interleave(GROUP, 1)
     wide_b = b.float() * b_scales.repeat_interleave(GROUP, 0).repeat_interleave(GROUP, 1)
-    problem = _product("block_fp8_gemm", {"a": a, "b": b, "a_scales": a_scales, "b_scales": b_scales}, wide_a, wide_b)
-    cublas = partial(torch._scaled_mm, a, b.T, a_scales.T.contiguous().T, b_scales.T, out_dtype=bfloat16)
+    by_columns = a_scales.T.contiguous().T
+    tensors = {"a": a, "b": b, "a_scales": a_scales if by_rows else by_columns, "b_scales": b_scales}
+    problem = _product("block_fp8_gemm", tensors, wide_a, wide_b)
+    cublas = partial(torch._scaled_mm, a, b.T, by_columns, b_scales.T, out_dtype=bfloat16)
     problem.peers = {"cublas": lambda: {"": cublas}}
     if m <= GROUP:
         problem.peers["copy"] = _copy(device, b.nbytes)
@@ -188,7 +191,8 @@ def _cases(device: str, shapes: dict[str, list[tuple[int, ...]]]) -> Iterator[Ca
         for m, n, k in shapes["four_bits"]:
             yield _case(kernel, partial(_four_bits, f"{kernel}_gemm"), device, 2 * m * n * k, m, n, k)
     for m, n, k in shapes["block_fp8"]:
-        yield _case("block_fp8", _block_fp8, device, 2 * m * n * k, m, n, k)
+        yield _case("block_fp8", partial(_block_fp8, False), device, 2 * m * n * k, m, n, k)
+        yield _case("block_fp8-scales-by-rows", partial(_block_fp8, True), device, 2 * m * n * k, m, n, k)
     for tokens, width, inner, count, top in shapes["moe"]:
         yield _case("moe", _experts, device, 6 * tokens * top * width * inner, tokens, width, inner, count, top)
     for batch, heads, length in shapes["mla"]:

@@ -51,7 +51,7 @@ def compiled(function: Callable[..., Tensor], *arguments: Tensor) -> dict[str, C
     return {"compiled": launch}
 
 
-def copy_of(moved_bytes: int) -> Callable[[], object]:
+def copy_of(moved_bytes: int) -> Callable[[], Tensor]:
     """A copy that reads half of so many bytes, and writes the other half."""
     source = random_int8(moved_bytes // 2)
     return partial(torch.empty_like(source).copy_, source)
