@@ -51,6 +51,9 @@ const ATTENTIONS: &[&str] = &[
     "workgroup.M=64 waves.M=4 M=200",
     "workgroup.M=192 waves.M=12",
     "registers=q",
+    // Only the first product reads the queries' registers, and the second may not take them.
+    "registers=q overlap=false N=160",
+    "registers=q producer=false N=160",
     "registers=q cluster.M=2 stages=2",
     "dtype=fp8 N=144",
     "causal=top_left M=300 N=300",

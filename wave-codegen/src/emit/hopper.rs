@@ -64,37 +64,51 @@ impl<'c, 'p> Emitter<'c, 'p> {
         (self.code.plus(start, between_panels << 16), (8 * row_bytes) >> 4 | (8 - row_bytes.ilog2()) << 30)
     }
 
-    pub(super) fn group_product(&mut self, op: &Op, plan: &ProductPlan) {
-        let (instruction, registers, steps) = (&plan.instruction, self.registers(op.result()), depth_steps(self, plan));
+    /// The columns of each instruction of a product, and where in the result each starts.
+    fn pieces(&self, op: &Op, plan: &ProductPlan) -> (u32, Vec<Point>) {
         let [row, column]: [Dim; 2] =
             [&plan.rows, &plan.columns].map(|bits| bits[0].expect("a group has rows and columns").0);
+        let right = &self.program.buffers[self.program.buffer(op.operands[1]).expect("it is in shared memory")].layout;
+        let stretch = Layout { lanes: vec![], ..plan.acc.clone() }.run(column, self.program.extent(column));
+        // Integer products come in steps of 16 columns, but for the narrowest.
+        let is_int = plan.instruction.acc.is_int();
+        let step = if is_int && stretch.is_multiple_of(16) { 16 } else { 8 };
+        let granule = if right.minor() == Some(plan.depth[0]) { step } else { right.width };
+        let most = if is_int && step == 8 { 24 } else { self.program.widest_wgmma() };
+        let width =
+            (1..=most).rev().find(|n| n % granule == 0 && stretch.is_multiple_of(*n)).expect("a granule divides it");
+        let mut origins = self.registers(op.result()).points();
+        origins.retain(|point| point.get(column).is_multiple_of(width) && point.get(row).is_multiple_of(16));
+        (width, origins)
+    }
+
+    /// For each instruction, the words of a left input that is in registers.
+    pub(super) fn left_fragments(&mut self, op: &Op, plan: &ProductPlan) -> Vec<Vec<V<'c>>> {
+        let (steps, (_, origins), mut fragments) = (depth_steps(self, plan), self.pieces(op, plan), Vec::new());
+        for (depth, origin) in steps.iter().flat_map(|depth| origins.iter().map(move |origin| (depth, origin))) {
+            let items = self.elements_at(op.operands[0], &fragment_points(plan, plan.instruction.left, origin, depth));
+            let words = self.code.words(&items, plan.instruction.input);
+            fragments.push(self.pin(&words, "i32"));
+        }
+        fragments
+    }
+
+    pub(super) fn group_product(&mut self, op: &Op, plan: &ProductPlan) {
+        let (instruction, registers, steps) = (&plan.instruction, self.registers(op.result()), depth_steps(self, plan));
+        let (column, (width, origins)) = (plan.columns[0].expect("a group has columns").0, self.pieces(op, plan));
         let left = self.program.buffer(op.operands[0]).map(|_| self.shared_tile(op.operands[0]));
         let right = self.shared_tile(op.operands[1]);
         let transposed = |tile: &SharedTile| u8::from(tile.layout.minor() != Some(plan.depth[0]));
-        let stretch = Layout { lanes: vec![], ..plan.acc.clone() }.run(column, self.program.extent(column));
         let sum_type = element(instruction.acc);
-        // Integer products come in steps of 16 columns, but for the narrowest.
-        let step = if instruction.acc.is_int() && stretch.is_multiple_of(16) { 16 } else { 8 };
-        let granule = if transposed(&right) == 1 { right.layout.width } else { step };
-        let most = if instruction.acc.is_int() && step == 8 { 24 } else { self.program.widest_wgmma() };
-        let width =
-            (1..=most).rev().find(|n| n % granule == 0 && stretch.is_multiple_of(*n)).expect("a granule divides it");
-
-        let mut origins = registers.points();
-        let mut sums = self.scalars_at(op.operands[2], &origins);
-        origins.retain(|point| point.get(column).is_multiple_of(width) && point.get(row).is_multiple_of(16));
+        let mut sums = self.scalars_at(op.operands[2], &registers.points());
         let from_zero = sums.iter().all(|sum| self.code.integer(*sum) == Some(0));
         if !from_zero {
             sums = self.pin(&sums, sum_type);
         }
-        let mut fragments = self.held.remove(&op.id).unwrap_or_default();
-        for (depth, origin) in
-            steps.iter().flat_map(|depth| origins.iter().map(move |origin| (depth, origin))).filter(|_| left.is_none())
-        {
-            let items = self.elements_at(op.operands[0], &fragment_points(plan, instruction.left, origin, depth));
-            let words = self.code.words(&items, instruction.input);
-            fragments.push(self.pin(&words, "i32"));
-        }
+        let fragments = match self.held.remove(&op.id) {
+            None if left.is_none() => self.left_fragments(op, plan),
+            held => held.unwrap_or_default(),
+        };
         let left = left.map(|tile| (self.descriptor(&tile, &plan.left), tile));
         let (right_low, right_high) = self.descriptor(&right, &plan.right);
 

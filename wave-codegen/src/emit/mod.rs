@@ -332,7 +332,6 @@ impl<'c, 'p> Emitter<'c, 'p> {
     }
 
     fn counted(&mut self, op: &'p Op, loop_: Loop<'p>) {
-        self.hold_fragments(loop_);
         let mut operands = self.carry(&op.operands);
         let (own, product) = (operands.len(), self.product_with_head_start(loop_));
         let first = product.map(|product| (product, self.read_for_next_step(loop_, product, loop_.inits())));
@@ -425,10 +424,12 @@ impl<'c, 'p> Emitter<'c, 'p> {
             Kind::Barrier { global } => self.vendor.barrier(&mut self.code, self.program, *global),
             Kind::Loop => {
                 let loop_ = op.as_loop().expect("it is a loop");
+                let held = self.hold_fragments(loop_);
                 match loop_.goes_on_while() {
                     Some(condition) => self.repeat(loop_, condition),
                     None => self.counted(op, loop_),
                 }
+                self.keep_until_here(held);
             }
             Kind::If => {
                 let condition = self.scalar(op.operands[0]);

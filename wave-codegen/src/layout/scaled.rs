@@ -44,7 +44,8 @@ pub(super) fn both_scaled(b: &mut Builder, inputs: [Value; 2], depth: Dim) -> Op
 fn take_apart(b: &mut Builder, input: Value, depth: Dim) -> Option<Scaled> {
     let unscaled = b.int_of(DType::U8, UNIT_SCALE);
     if let Some(elements) = as_elements(b, input) {
-        return Some(Scaled { elements: b.broadcast(elements, &b.program.shape(input).to_vec()), scales: unscaled });
+        let shape = b.program.shape(input).to_vec();
+        return Some(Scaled { elements: b.broadcast(elements, &shape), scales: unscaled });
     }
     let (kind, operands) = b.definition(input).map(|(kind, operands)| (kind.clone(), operands.to_vec()))?;
     match (kind, &operands[..]) {
