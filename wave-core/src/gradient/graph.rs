@@ -145,6 +145,16 @@ impl Graph {
         self.ty(node).dtype
     }
 
+    /// Whether some product has `dim`, and each that does has it in both its inputs and its result.
+    pub fn is_batch(&self, dim: Dim) -> bool {
+        let places = self.nodes.iter().filter_map(|Data { kind, ty, .. }| match kind {
+            Kind::Product([a, b], _) => Some([self.dims(*a), self.dims(*b), &ty.dims].map(|dims| dims.contains(&dim))),
+            _ => None,
+        });
+        let mut places = places.filter(|has| has.contains(&true)).peekable();
+        places.peek().is_some() && places.all(|has| has == [true; 3])
+    }
+
     pub fn location_of(&self, node: Node) -> Location {
         self.nodes[node.0 as usize].location
     }

@@ -26,7 +26,8 @@ enum Axis {
 pub(super) struct Layout(Vec<Axis>);
 
 impl Layout {
-    /// A layout for `dims`, in which those that lie closest together in the arguments come last.
+    /// A layout for `dims`, in which those that lie closest together in the arguments come last. The batch dims of
+    /// products come first all the same, since a tile has one index of each.
     pub fn of(graph: &Graph, dims: &[Dim]) -> Self {
         let mut axes: Vec<_> = union(dims.to_vec(), graph.lengths_vary(dims)).into_iter().map(Axis::Plain).collect();
         for (limit, it) in graph.limits.iter().enumerate().filter(|(_, it)| dims.contains(&it.dim)) {
@@ -53,7 +54,12 @@ impl Layout {
     }
 
     fn sorted(mut self, graph: &Graph) -> Self {
-        self.0.sort_by_key(|axis| Reverse(depth(graph, axis.dim()).unwrap_or(usize::MAX)));
+        let is_batch = |axis: &Axis| match *axis {
+            Axis::Plain(dim) | Axis::Joined { outer: dim, .. } => graph.is_batch(dim),
+            Axis::Packed { .. } => false,
+        };
+        let place = |axis: &Axis| depth(graph, axis.dim()).map_or((true, usize::MAX), |depth| (is_batch(axis), depth));
+        self.0.sort_by_key(|axis| Reverse(place(axis)));
         self
     }
 
