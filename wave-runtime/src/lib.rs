@@ -8,12 +8,13 @@ pub mod environment;
 mod launch;
 pub mod limits;
 mod memory;
+mod order;
 pub mod store;
 mod tensor;
 mod turn;
 
 pub use device::hip::api as hip;
-pub use device::{Device, Emulation, Simulator};
-pub use launch::{Adviser, Argument, Compiler, Launcher, Reach, Search, Specialised, agreement, median_time};
-pub use tensor::{AnyTensor, Tensor};
+pub use device::{Device, Emulation, Event, Simulator};
+pub use launch::{Adviser, Argument, Compiler, Graph, Launcher, Reach, Search, Specialised, agreement, median_time};
+pub use tensor::{AnyTensor, Download, Tensor};
 pub use turn::Turn;

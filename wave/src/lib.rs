@@ -31,7 +31,7 @@ pub use wave_core::{lang, report};
 pub use wave_emulator::{Activity, Counters, Estimate, HotLoop, InstructionCounts, LineEstimate, Span, WaveTimeline};
 pub use wave_macros::{State, dims, wave};
 pub use wave_runtime::store::{Trial, Tuning, Verdict};
-pub use wave_runtime::{AnyTensor, Argument, Device, Emulation, Search, Tensor};
+pub use wave_runtime::{AnyTensor, Argument, Device, Download, Emulation, Event, Graph, Search, Tensor};
 
 /// What a file of kernels, and the code that launches them, usually needs.
 pub mod prelude {

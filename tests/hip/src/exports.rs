@@ -3,7 +3,7 @@
 #![allow(non_snake_case, non_upper_case_globals)]
 
 use crate::breach;
-use crate::gpu::{Gpu, Host, Object, Status, Work};
+use crate::gpu::{Capture, Event, Gpu, Host, Object, Status, Work};
 use crate::header::*;
 use std::cell::Cell;
 use std::ffi::{CStr, c_char, c_int, c_void};
@@ -49,9 +49,14 @@ thread_local! {
 /// Lends GPU 0, if it is current.
 fn gpu<T>(work: impl FnOnce(&mut Gpu) -> Status<T>) -> Status<T> {
     match CURRENT.with(|current| current.0.get()) {
-        0 => work(&mut GPU.lock().expect("a panic ends the process")),
+        0 => any_gpu(work),
         _ => Err(breach(hipErrorInvalidDevice, "the work went to another GPU")),
     }
+}
+
+/// Lends GPU 0 for a call whose handle says which GPU it is for.
+fn any_gpu<T>(work: impl FnOnce(&mut Gpu) -> Status<T>) -> Status<T> {
+    work(&mut GPU.lock().expect("a panic ends the process"))
 }
 
 /// Lends the GPU of `stream`. The default stream is that of the current GPU.
@@ -59,9 +64,10 @@ fn on<T>(stream: u64, work: impl FnOnce(&mut Gpu) -> Status<T>) -> Status<T> {
     if stream == 0 {
         return gpu(work);
     }
-    let mut gpu = GPU.lock().expect("a panic ends the process");
-    require(matches!(gpu.objects.get(&stream), Some(Object::Stream)), "there is no such stream")?;
-    work(&mut gpu)
+    any_gpu(|gpu| {
+        require(matches!(gpu.objects.get(&stream), Some(Object::Stream)), "there is no such stream")?;
+        work(gpu)
+    })
 }
 
 fn require(holds: bool, otherwise: &str) -> Status {
@@ -74,6 +80,17 @@ fn give<T>(place: Option<&mut T>, value: T) -> Status {
 
 fn architecture(device: c_int) -> Status<&'static str> {
     ARCHITECTURES.get(device as usize).copied().ok_or(hipErrorInvalidDevice)
+}
+
+fn work_of(gpu: &Gpu, graph: u64) -> Status<Vec<Work>> {
+    match gpu.objects.get(&graph) {
+        Some(Object::Graph(work)) => Ok(work.clone()),
+        _ => Err(breach(INVALID, "there is no such graph")),
+    }
+}
+
+fn destroy_graph(graph: u64) -> Status {
+    gpu(|gpu| require(matches!(gpu.objects.remove(&graph), Some(Object::Graph(_))), "there is no such graph"))
 }
 
 /// Handles and device addresses are `u64`, and each body gives a [`Status`].
@@ -92,7 +109,12 @@ exports! {
     fn hipGetDevice(device: Option<&mut c_int>) { give(device, CURRENT.with(|current| current.0.get())) }
     fn hipSetDevice(device: c_int) { architecture(device).map(|_| CURRENT.with(|current| current.0.set(device))) }
     fn hipDeviceSynchronize() { gpu(Gpu::finish) }
-    fn hipStreamSynchronize(stream: u64) { on(stream, Gpu::finish) }
+    fn hipStreamSynchronize(stream: u64) {
+        on(stream, |gpu| {
+            let end = gpu.end_of(stream);
+            gpu.reach(end)
+        })
+    }
     fn hipMalloc(address: Option<&mut u64>, size: usize) {
         give(address, gpu(|gpu| gpu.outside_capture("allocating").and_then(|()| gpu.allocate(size)))?)
     }
@@ -121,21 +143,43 @@ exports! {
         on(stream, |gpu| if size == 0 { Ok(()) } else { gpu.queue(stream, Work::Fill { to, value: value as u8, size }) })
     }
 
-    fn hipEventCreate(event: Option<&mut u64>) { give(event, gpu(|gpu| Ok(gpu.add(Object::Event(None))))?) }
-    fn hipEventRecord(event: u64, stream: u64) { on(stream, |gpu| gpu.queue(stream, Work::Record(event))) }
-    fn hipEventSynchronize(event: u64) { gpu(|gpu| gpu.event(event).map(drop).and_then(|()| gpu.finish())) }
+    fn hipHostMalloc(start: Option<&mut u64>, size: usize, _flags: u32) {
+        let mut bytes = vec![0xff; size];
+        let address = bytes.as_mut_ptr() as u64;
+        gpu(|gpu| gpu.outside_capture("allocating").map(|()| gpu.objects.insert(address, Object::Pinned { _bytes: bytes })))?;
+        give(start, address)
+    }
 
-    fn hipEventDestroy(event: u64) {
+    fn hipHostFree(start: u64) {
         gpu(|gpu| {
-            _ = gpu.finish();
-            gpu.event(event)?;
-            gpu.objects.remove(&event);
+            gpu.finish()?;
+            require(matches!(gpu.objects.remove(&start), Some(Object::Pinned { .. })), "what is freed was not pinned")
+        })
+    }
+
+    fn hipEventCreate(event: Option<&mut u64>) { give(event, gpu(|gpu| Ok(gpu.add(Object::Event(Event::default()))))?) }
+    fn hipEventQuery(event: u64) { gpu(|gpu| gpu.event(event)?.time.map(drop).ok_or(hipErrorNotReady)) }
+    fn hipEventSynchronize(event: u64) { gpu(|gpu| gpu.event(event)?.point.map_or(Ok(()), |point| gpu.reach(point))) }
+
+    fn hipEventRecord(event: u64, stream: u64) {
+        on(stream, |gpu| {
+            require(!gpu.is_capturing(stream), "the stand-in's graphs hold no events")?;
+            gpu.queue(stream, Work::Record(event))?;
+            *gpu.event(event)? = Event { point: Some(gpu.end_of(stream)), time: None };
             Ok(())
         })
     }
 
+    fn hipStreamWaitEvent(stream: u64, event: u64, _flags: u32) {
+        on(stream, |gpu| gpu.event(event)?.point.map_or(Ok(()), |point| gpu.queue(stream, Work::Wait(point))))
+    }
+
+    fn hipEventDestroy(event: u64) {
+        gpu(|gpu| require(matches!(gpu.objects.remove(&event), Some(Object::Event(_))), "there is no such event"))
+    }
+
     fn hipEventElapsedTime(milliseconds: Option<&mut f32>, start: u64, end: u64) {
-        let times = gpu(|gpu| Ok((*gpu.event(start)?).zip(*gpu.event(end)?)))?;
+        let times = gpu(|gpu| Ok(gpu.event(start)?.time.zip(gpu.event(end)?.time)))?;
         let (start, end) = times.ok_or(hipErrorNotReady)?;
         give(milliseconds, (end - start).as_secs_f32() * 1e3)
     }
@@ -144,30 +188,36 @@ exports! {
         give(stream, gpu(|gpu| Ok(gpu.add(Object::Stream)))?)
     }
 
+    fn hipStreamDestroy(stream: u64) { on(stream, |gpu| require(gpu.objects.remove(&stream).is_some(), "the default stream stays")) }
+
     fn hipStreamIsCapturing(stream: u64, status: Option<&mut u32>) {
         give(status, on(stream, |gpu| Ok(gpu.is_capturing(stream).into()))?)
     }
 
-    fn hipStreamBeginCapture(stream: u64, _mode: u32) {
+    fn hipStreamBeginCapture(stream: u64, mode: u32) {
         require(stream != 0, "the default stream cannot capture")?;
-        on(stream, |gpu| gpu.outside_capture("capturing").map(|()| gpu.capture = Some((stream, Vec::new()))))
+        let only = (mode == hipStreamCaptureModeThreadLocal).then(|| std::thread::current().id());
+        let capture = Capture { stream, only, graph: Vec::new() };
+        on(stream, |gpu| require(gpu.capture.replace(capture).is_none(), "the stand-in has one capture at a time"))
     }
 
     fn hipStreamEndCapture(stream: u64, graph: Option<&mut u64>) {
-        on(stream, |gpu| match gpu.capture.take_if(|capture| capture.0 == stream) {
-            Some((_, work)) => give(graph, gpu.add(Object::Graph(work))),
+        on(stream, |gpu| match gpu.capture.take_if(|capture| capture.stream == stream) {
+            Some(capture) => give(graph, gpu.add(Object::Graph(capture.graph))),
             None => require(false, "the stream is not capturing"),
         })
     }
 
-    fn hipGraphInstantiateWithFlags(ready: Option<&mut u64>, graph: u64, _flags: u64) { give(ready, graph) }
+    fn hipGraphInstantiateWithFlags(ready: Option<&mut u64>, graph: u64, _flags: u64) {
+        give(ready, any_gpu(|gpu| work_of(gpu, graph).map(|work| gpu.add(Object::Graph(work))))?)
+    }
 
     fn hipGraphLaunch(graph: u64, stream: u64) {
-        on(stream, |gpu| match gpu.objects.get(&graph) {
-            Some(Object::Graph(work)) => work.clone().into_iter().try_for_each(|work| gpu.queue(stream, work)),
-            _ => require(false, "there is no such graph"),
-        })
+        on(stream, |gpu| work_of(gpu, graph)?.into_iter().try_for_each(|work| gpu.queue(stream, work)))
     }
+
+    fn hipGraphDestroy(graph: u64) { destroy_graph(graph) }
+    fn hipGraphExecDestroy(graph: u64) { destroy_graph(graph) }
 
     fn hipMallocAsync(address: Option<&mut u64>, size: usize, stream: u64) {
         on(stream, |gpu| {

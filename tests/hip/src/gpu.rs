@@ -3,6 +3,7 @@
 use crate::breach;
 use crate::header::*;
 use std::collections::BTreeMap;
+use std::thread::{self, ThreadId};
 use std::time::Instant;
 use wave_emulator::{Buffer, CodeObject, Kernel, Launch, Options, ParameterKind};
 
@@ -19,13 +20,34 @@ pub struct Gpu {
     memory: BTreeMap<u64, Allocation>,
     /// By handle.
     pub objects: BTreeMap<u64, Object>,
-    /// All streams share it, which is one of the orders that they allow.
-    queue: Vec<Work>,
-    /// The stream that is capturing, and its graph so far.
-    pub capture: Option<(u64, Vec<Work>)>,
+    /// The work of all streams, in the order of the calls.
+    queue: Vec<(Point, Work)>,
+    pub capture: Option<Capture>,
     /// No address or handle is given twice.
     next: u64,
     faulted: bool,
+}
+
+pub struct Capture {
+    pub stream: u64,
+    /// The one thread that may not wait or allocate meanwhile, or else none may.
+    pub only: Option<ThreadId>,
+    pub graph: Vec<Work>,
+}
+
+/// A place in the work of a stream.
+#[derive(Clone, Copy)]
+pub struct Point {
+    stream: u64,
+    serial: u64,
+}
+
+#[derive(Default)]
+pub struct Event {
+    /// Its latest record.
+    pub point: Option<Point>,
+    /// When the stream came to that.
+    pub time: Option<Instant>,
 }
 
 struct Allocation {
@@ -37,7 +59,8 @@ struct Allocation {
 pub enum Object {
     Module(CodeObject),
     Function { module: u64, kernel: Box<Kernel> },
-    Event(Option<Instant>),
+    Event(Event),
+    Pinned { _bytes: Vec<u8> },
     Stream,
     Graph(Vec<Work>),
 }
@@ -49,6 +72,7 @@ pub enum Work {
     Fill { to: u64, value: u8, size: usize },
     Launch { function: u64, grid: [u32; 3], block: [u32; 3], shared: u32, arguments: Vec<u8> },
     Record(u64),
+    Wait(Point),
 }
 
 /// Memory of the caller's, which it keeps alive and leaves alone until it has waited for the copy.
@@ -117,27 +141,34 @@ impl Gpu {
         }
     }
 
-    pub fn event(&mut self, event: u64) -> Status<&mut Option<Instant>> {
+    pub fn event(&mut self, event: u64) -> Status<&mut Event> {
         match self.objects.get_mut(&event) {
-            Some(Object::Event(time)) => Ok(time),
+            Some(Object::Event(event)) => Ok(event),
             _ => Err(breach(hipErrorInvalidHandle, "there is no such event")),
         }
     }
 
     pub fn is_capturing(&self, stream: u64) -> bool {
-        self.capture.as_ref().is_some_and(|capture| capture.0 == stream)
+        self.capture.as_ref().is_some_and(|capture| capture.stream == stream)
     }
 
-    /// Refuses what may not be done while any stream captures.
+    /// Refuses what may not be done while a stream captures.
     pub fn outside_capture(&self, doing: &str) -> Status {
+        let binds = |capture: &&Capture| capture.only.is_none_or(|only| only == thread::current().id());
         let refuse = |_| Err(breach(hipErrorStreamCaptureUnsupported, format!("{doing} during a capture")));
-        self.capture.as_ref().map_or(Ok(()), refuse)
+        self.capture.as_ref().filter(binds).map_or(Ok(()), refuse)
+    }
+
+    /// The end of the work that `stream` has so far.
+    pub fn end_of(&mut self, stream: u64) -> Point {
+        Point { stream, serial: self.reserve(0) }
     }
 
     pub fn queue(&mut self, stream: u64, work: Work) -> Status {
+        let point = self.end_of(stream);
         match &mut self.capture {
-            Some((capturing, graph)) if *capturing == stream => graph.push(work),
-            _ => self.queue.push(work),
+            Some(capture) if capture.stream == stream => capture.graph.push(work),
+            _ => self.queue.push((point, work)),
         }
         Ok(())
     }
@@ -148,12 +179,33 @@ impl Gpu {
         self.queue(stream, Work::Fill { to: address, value: 0xff, size })
     }
 
-    /// Runs all that is queued.
+    /// Runs all that is queued, and the latest work first as far as it may.
     pub fn finish(&mut self) -> Status {
+        if self.capture.is_some() {
+            return Err(breach(hipErrorStreamCaptureUnsupported, "waiting for the whole GPU during a capture"));
+        }
+        while let Some(&(last, _)) = self.queue.last() {
+            self.run_until(last);
+        }
+        self.health()
+    }
+
+    /// Runs a stream up to `end`, and of other streams only what that waits for.
+    pub fn reach(&mut self, end: Point) -> Status {
         self.outside_capture("waiting")?;
-        for work in std::mem::take(&mut self.queue) {
+        self.run_until(end);
+        self.health()
+    }
+
+    fn run_until(&mut self, end: Point) {
+        let is_due = |(point, _): &(Point, Work)| point.stream == end.stream && point.serial <= end.serial;
+        while let Some(at) = self.queue.iter().position(is_due) {
+            let (_, work) = self.queue.remove(at);
             self.faulted = self.faulted || self.run(work).is_err();
         }
+    }
+
+    fn health(&self) -> Status {
         if self.faulted { Err(hipErrorIllegalAddress) } else { Ok(()) }
     }
 
@@ -181,7 +233,12 @@ impl Gpu {
                 let kernel = self.kernel(function)?.clone();
                 self.launch(&kernel, &Launch::packed(grid, block, &arguments).dynamic_lds(shared), &arguments)?;
             }
-            Work::Record(event) => *self.event(event)? = Some(Instant::now()),
+            Work::Record(event) => {
+                if let Some(Object::Event(event)) = self.objects.get_mut(&event) {
+                    event.time = Some(Instant::now());
+                }
+            }
+            Work::Wait(point) => self.run_until(point),
         }
         Ok(())
     }

@@ -28,6 +28,7 @@ numbers! {
     hipErrorLaunchFailure: hipError_t = 719;
     hipErrorStreamCaptureUnsupported: hipError_t = 900;
 
+    hipStreamCaptureModeThreadLocal: u32 = 1;
     hipMemcpyHostToDevice: u32 = 1;
     hipMemcpyDeviceToHost: u32 = 2;
 

@@ -30,6 +30,7 @@ mod pipelines;
 mod placement;
 mod printing;
 mod products;
+mod queues;
 mod reductions;
 mod regressions;
 mod repacking;
@@ -58,6 +59,7 @@ pub fn cases() -> Vec<Case> {
         ("tensors", tensors::all()),
         ("launches", launches::all()),
         ("streams", streams::all()),
+        ("queues", queues::all()),
         ("bundles", bundles::all()),
         ("tuning", tuning::all()),
         ("operations", operations::all()),

@@ -9,8 +9,14 @@ use wave::DType;
 
 pub fn all() -> Vec<Trial> {
     let absent = stand_in().is_none();
-    let routine =
-        ["hip::tensors::", "hip::launches::", "hip::streams::", "hip::control::a_split_loop", "hip::regressions::"];
+    let routine = [
+        "hip::tensors::",
+        "hip::launches::",
+        "hip::streams::",
+        "hip::queues::",
+        "hip::control::a_split_loop",
+        "hip::regressions::",
+    ];
     let mut all: Vec<_> =
         routine.map(|filter| Trial::test(name(filter), move || cases(filter)).with_ignored_flag(absent)).into();
     all.extend([

@@ -117,6 +117,7 @@ fn in_cpp(ty: &str) -> String {
         Some(("*const", pointee)) => format!("{} const *", in_cpp(pointee)),
         _ => match ty {
             "c_uint" => "unsigned",
+            "c_ulonglong" => "unsigned long long",
             "usize" => "size_t",
             "f32" => "float",
             _ => ty.trim_start_matches("c_"),
@@ -136,11 +137,12 @@ fn declarations(folder: &Folder) -> Outcome {
     type Properties = hip::hipDeviceProp_tR0600;
     let values = values! {
         hipSuccess hipErrorOutOfMemory hipMemcpyHostToDevice hipMemcpyDeviceToHost hipStreamCaptureStatusNone
+        hipErrorNotReady hipStreamNonBlocking hipStreamCaptureModeThreadLocal
         HIP_LAUNCH_PARAM_BUFFER_POINTER HIP_LAUNCH_PARAM_BUFFER_SIZE HIP_LAUNCH_PARAM_END
     };
     let sizes = sizes! {
         hipError_t hipMemcpyKind hipStreamCaptureStatus hipEvent_t hipFunction_t hipModule_t hipStream_t
-        hipDeviceProp_tR0600
+        hipStreamCaptureMode hipGraph_t hipGraphExec_t hipDeviceProp_tR0600
     };
     let others = [
         ("alignof(hipDeviceProp_tR0600)", align_of::<Properties>()),

@@ -1,12 +1,23 @@
 //! What the launcher needs from a vendor's driver.
 
+use parking_lot::RwLock;
 use std::sync::Arc;
-use std::time::Duration;
 use wave_core::compiled::{Dispatch, Variant};
 use wave_core::{DType, Error, Result, Target};
 
+/// A wait for a whole GPU breaks a capture on it. So a capture holds this alone, and such a wait shares it.
+pub(super) static CAPTURES: RwLock<()> = RwLock::new(());
+
+/// A `CUevent` or a `hipEvent_t`.
+#[derive(Clone, Copy)]
+pub(crate) struct RawEvent(pub usize);
+
+/// A `CUgraphExec` or a `hipGraphExec_t`.
+#[derive(Clone, Copy)]
+pub(crate) struct RawGraph(pub usize);
+
 /// A `CUstream` or a `hipStream_t`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Stream(pub usize);
 
 impl Stream {
@@ -28,7 +39,8 @@ pub(crate) struct Info {
 
 /// One GPU. Any thread may call it, and finds its own current device unchanged afterwards.
 ///
-/// The unsafe methods need their range of addresses to lie in a live allocation.
+/// The unsafe methods need their range of addresses to lie in a live allocation. A handle is one that this GPU has made
+/// and not destroyed, or a stream that `Device::on_stream` vouches for.
 pub(crate) trait Gpu: Send + Sync {
     fn info(&self) -> &Info;
     /// Runs `calls` with this as the thread's GPU, so that each of them need not make it so.
@@ -41,13 +53,45 @@ pub(crate) trait Gpu: Send + Sync {
     /// Memory for the work that `stream` gets between this and [`free_in_order`](Self::free_in_order).
     fn allocate_in_order(&self, bytes: usize, stream: Stream) -> Result<u64>;
     unsafe fn free_in_order(&self, address: u64, stream: Stream) -> Result<()>;
-    /// Returns when `bytes` has been read.
-    unsafe fn upload(&self, address: u64, bytes: &[u8], stream: Stream) -> Result<()>;
+    fn allocate_pinned(&self, bytes: usize) -> Result<*mut u8>;
+    /// Waits for all work on the GPU first.
+    unsafe fn free_pinned(&self, start: *mut u8);
+    /// The host's bytes must last, unchanged, until the stream has done the copy.
+    unsafe fn start_upload(&self, address: u64, from: *const u8, bytes: usize, stream: Stream) -> Result<()>;
+    /// The host's bytes must last, unused, until the stream has done the copy.
+    unsafe fn start_download(&self, address: u64, to: *mut u8, bytes: usize, stream: Stream) -> Result<()>;
     /// Returns when `bytes` has been written.
-    unsafe fn download(&self, address: u64, bytes: &mut [u8], stream: Stream) -> Result<()>;
+    unsafe fn download(&self, address: u64, bytes: &mut [u8], stream: Stream) -> Result<()> {
+        // So a fault in earlier work is not put down to the copy.
+        self.synchronize(stream)?;
+        // SAFETY: by the caller's promise; `bytes` outlives the wait.
+        unsafe { self.start_download(address, bytes.as_mut_ptr(), bytes.len(), stream) }?;
+        self.synchronize(stream)
+    }
     unsafe fn zero(&self, address: u64, bytes: usize, stream: Stream) -> Result<()>;
+
+    /// One that does not wait for the default stream.
+    fn create_stream(&self) -> Result<Stream>;
+    /// Waits for all work on the GPU first.
+    unsafe fn destroy_stream(&self, stream: Stream);
     fn synchronize(&self, stream: Stream) -> Result<()>;
-    fn time(&self, stream: Stream, work: &mut dyn FnMut() -> Result<()>) -> Result<Duration>;
+
+    fn create_event(&self) -> Result<RawEvent>;
+    /// Work that waits for it still does so.
+    unsafe fn destroy_event(&self, event: RawEvent);
+    fn record(&self, event: RawEvent, stream: Stream) -> Result<()>;
+    fn wait_for(&self, event: RawEvent, stream: Stream) -> Result<()>;
+    fn is_reached(&self, event: RawEvent) -> Result<bool>;
+    fn synchronize_event(&self, event: RawEvent) -> Result<()>;
+    fn milliseconds_between(&self, start: RawEvent, end: RawEvent) -> Result<f32>;
+
+    /// What `work` queues on `stream`, which does not run it. `work` may not allocate, free or wait.
+    fn capture(&self, stream: Stream, work: &mut dyn FnMut() -> Result<()>) -> Result<RawGraph>;
+    /// All the memory and the code that it uses must be live.
+    unsafe fn launch_graph(&self, graph: RawGraph, stream: Stream) -> Result<()>;
+    /// Waits for all work on the GPU first.
+    unsafe fn destroy_graph(&self, graph: RawGraph);
+
     fn load(self: Arc<Self>, variant: &Variant) -> Result<Box<dyn Module>>;
 }
 

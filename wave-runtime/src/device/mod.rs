@@ -2,37 +2,43 @@
 
 mod cuda;
 pub(crate) mod emulator;
+pub(crate) mod events;
 pub(crate) mod gpu;
 pub(crate) mod hip;
 mod host;
 pub(crate) mod reference;
+mod resources;
 pub(crate) mod simulator;
+pub(crate) mod staging;
 pub(crate) mod workspace;
 
 pub use emulator::Emulation;
+pub use events::Event;
+pub(crate) use resources::{Block, Resources};
 pub use simulator::Simulator;
 
 use crate::environment::warn_once;
 use emulator::Emulator;
 use gpu::{Gpu, Stream};
+use resources::Lease;
 use std::ffi::c_void;
 use std::fmt;
 use std::sync::Arc;
-use std::time::Duration;
 use wave_core::{Error, Result, Target};
 use wave_emulator::{Counters, Estimate};
-use workspace::Workspaces;
 
 /// Something that runs kernels: a GPU, the emulator, the simulator or the reference interpreter. Clones are
 /// the same device.
 ///
-/// Work on a GPU is queued on its default stream, in order. On the others, a launch returns when it is done.
+/// Work on a GPU is queued on a stream, in order: its default one, or one from [`new_stream`](Self::new_stream). On the others, a launch returns when it is done.
 #[derive(Clone)]
 pub struct Device {
     engine: Engine,
     place: Place,
     target: Target,
     stream: Stream,
+    /// If wave made the stream.
+    lease: Option<Arc<Lease>>,
 }
 
 #[derive(Clone)]
@@ -40,7 +46,7 @@ pub(crate) enum Engine {
     Reference,
     Simulator,
     Emulator(Arc<Emulator>),
-    Gpu(Arc<dyn Gpu>, Arc<Workspaces>),
+    Gpu(Arc<Resources>),
 }
 
 /// Whose memory a tensor is in. Devices opened under one name share it.
@@ -96,8 +102,11 @@ impl Device {
     fn on_gpu(place: Place, gpu: Result<impl Gpu + 'static>) -> Result<(Self, Vec<Target>)> {
         let gpu = gpu.map_err(|why| Error::new(format!("{place} is not available: {why}")))?;
         let targets = gpu.info().targets.clone();
-        let engine = Engine::Gpu(Arc::new(gpu), Arc::default());
-        Ok((Self { engine, place, target: targets[0], stream: Stream::DEFAULT }, targets))
+        Ok((Self::new(Engine::Gpu(Resources::of(place, gpu)), place, targets[0]), targets))
+    }
+
+    fn new(engine: Engine, place: Place, target: Target) -> Self {
+        Self { engine, place, target, stream: Stream::DEFAULT, lease: None }
     }
 
     /// The first GPU that can run wave's code, or else the emulator. If there is a GPU and it cannot, as when its
@@ -118,19 +127,18 @@ impl Device {
 
     /// The interpreter of the IR, which compiles nothing.
     pub fn reference() -> Self {
-        Self { engine: Engine::Reference, place: Place::Reference, target: Target::Gfx942, stream: Stream::DEFAULT }
+        Self::new(Engine::Reference, Place::Reference, Target::Gfx942)
     }
 
     /// The simulator, which runs the compiler's schedule for `target` on the CPU. A deadlock, a race on shared memory
     /// or an access outside a tensor makes the launch fail. A launch needs the feature `jit`.
     pub fn simulator(target: Target) -> Self {
-        Self { engine: Engine::Simulator, place: Place::Simulator, target, stream: Stream::DEFAULT }
+        Self::new(Engine::Simulator, Place::Simulator, target)
     }
 
     /// The emulator, which runs gfx942 machine code on the CPU.
     pub fn emulator(options: Emulation) -> Self {
-        let engine = Engine::Emulator(Arc::new(Emulator::new(options)));
-        Self { engine, place: Place::Emulator, target: Target::Gfx942, stream: Stream::DEFAULT }
+        Self::new(Engine::Emulator(Arc::new(Emulator::new(options))), Place::Emulator, Target::Gfx942)
     }
 
     /// The emulator for any of AMD's targets.
@@ -148,7 +156,7 @@ impl Device {
     /// the tensors of a captured launch alive as long as its graph.
     #[must_use]
     pub unsafe fn on_stream(&self, stream: *mut c_void) -> Self {
-        Self { stream: Stream(stream as usize), ..self.clone() }
+        Self { stream: Stream(stream as usize), lease: None, ..self.clone() }
     }
 
     /// Its short name, such as `cuda:0` or `emulator`.
@@ -164,17 +172,6 @@ impl Device {
     /// Whether it is real hardware.
     pub fn is_gpu(&self) -> bool {
         self.gpu().is_some()
-    }
-
-    /// Waits for all queued work, and reports a fault in it.
-    pub fn synchronize(&self) -> Result<()> {
-        self.gpu().map_or(Ok(()), |gpu| gpu.synchronize(self.stream))
-    }
-
-    /// The time that a GPU spends on what `work` queues, measured by events. Other devices give an error.
-    pub fn time(&self, mut work: impl FnMut() -> Result<()>) -> Result<Duration> {
-        let no_clock = || Error::new(format!("only a GPU can be timed, and `{}` is not one", self.name()));
-        self.gpu().ok_or_else(no_clock)?.time(self.stream, &mut work)
     }
 
     /// What each dispatch since the last call executed, on an emulator with [`Emulation::counters`].
@@ -217,7 +214,7 @@ impl Device {
         match &self.engine {
             Engine::Reference => None,
             Engine::Simulator | Engine::Emulator(_) => Some(self.target.description().compute_units),
-            Engine::Gpu(gpu, _) => Some(gpu.info().compute_units),
+            Engine::Gpu(resources) => Some(resources.gpu.info().compute_units),
         }
     }
 
@@ -226,7 +223,16 @@ impl Device {
     }
 
     pub(crate) fn gpu(&self) -> Option<&dyn Gpu> {
-        if let Engine::Gpu(gpu, _) = &self.engine { Some(&**gpu) } else { None }
+        self.resources().map(|resources| &*resources.gpu)
+    }
+
+    pub(crate) fn resources(&self) -> Option<&Arc<Resources>> {
+        if let Engine::Gpu(resources) = &self.engine { Some(resources) } else { None }
+    }
+
+    /// Whether its stream is one of the caller's.
+    pub(crate) fn has_foreign_stream(&self) -> bool {
+        self.is_gpu() && self.stream != Stream::DEFAULT && self.lease.is_none()
     }
 
     pub(crate) fn place(&self) -> Place {
@@ -258,7 +264,7 @@ impl fmt::Display for Device {
             Engine::Reference => write!(f, "{place} (the IR interpreter)"),
             Engine::Simulator => write!(f, "{place} (the schedule for {target} on the CPU)"),
             Engine::Emulator(_) => write!(f, "{place} ({target} machine code on the CPU)"),
-            Engine::Gpu(gpu, _) => write!(f, "{place} ({}, {target})", gpu.info().model),
+            Engine::Gpu(resources) => write!(f, "{place} ({}, {target})", resources.gpu.info().model),
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Temporary memory for launches on a GPU.
 
+use super::Resources;
 use super::gpu::{Gpu, Stream};
 use parking_lot::Mutex;
 use std::sync::Arc;
@@ -17,29 +18,24 @@ struct Workspace {
     bytes: usize,
 }
 
-impl Workspaces {
+impl Resources {
     /// Lends `queue` the address of `bytes` bytes. No other launch that needs them comes between what it queues.
-    pub fn lend(
-        &self,
-        gpu: &Arc<dyn Gpu>,
-        stream: Stream,
-        bytes: usize,
-        queue: impl FnOnce(u64) -> Result<()>,
-    ) -> Result<()> {
-        let (mut all, user) = (self.0.lock(), (stream, (stream == Stream::PER_THREAD).then(|| thread::current().id())));
+    pub fn lend_workspace(&self, stream: Stream, bytes: usize, queue: impl FnOnce(u64) -> Result<()>) -> Result<()> {
+        let user = (stream, (stream == Stream::PER_THREAD).then(|| thread::current().id()));
+        let mut all = self.workspaces.0.lock();
         // One that is outgrown is kept, since freeing it would wait for the GPU.
         if let Some(found) = all.iter().find(|space| space.user == user && space.bytes >= bytes) {
             return queue(found.address);
         }
-        let allocate = |bytes| gpu.allocate(bytes).map(|address| (address, bytes));
+        let allocate = |bytes| self.allocate(bytes).map(|address| (address, bytes));
         // Room to grow is not worth running out of memory for.
         let (address, bytes) = allocate(bytes.next_power_of_two().max(1 << 20)).or_else(|_| allocate(bytes.max(1)))?;
-        all.push(Workspace { gpu: gpu.clone(), user, address, bytes });
+        all.push(Workspace { gpu: self.gpu.clone(), user, address, bytes });
         queue(address)
     }
 }
 
-/// Lends `queue` memory that belongs to the graph which `stream` is capturing. A graph may run on any stream and
+/// Lends `queue` memory that belongs to the graph which a caller's `stream` is capturing. A graph may run on any stream and
 /// outlive the device, so it cannot use a stream's buffer.
 pub(crate) fn lend_in_graph(
     gpu: &dyn Gpu,

@@ -1,7 +1,9 @@
 //! A launch's arguments, and the checks that make them safe to hand to a kernel.
 
+use crate::memory::Allocation;
 use crate::{AnyTensor, Device, Tensor};
 use smallvec::SmallVec;
+use std::sync::Arc;
 use wave_core::ir::{ParamInfo, Signature};
 use wave_core::{DType, Element, Error, Literal, Result};
 
@@ -64,6 +66,35 @@ impl<'a> Argument<'a> {
     /// The same argument, or if it is an output, the tensor that `other` gives.
     pub(super) fn with_output(&self, other: impl FnOnce() -> &'a AnyTensor) -> Self {
         Self(if self.is_output() { Kind::Output(other()) } else { self.0 })
+    }
+}
+
+/// An argument that outlives its call, in a graph.
+pub(super) enum Kept {
+    Tensor { view: AnyTensor, is_output: bool },
+    Scalar(Literal),
+}
+
+impl Kept {
+    pub fn of(argument: &Argument) -> Self {
+        match argument.tensor() {
+            Some(tensor) => Self::Tensor { view: tensor.same_view(), is_output: argument.is_output() },
+            None => Self::Scalar(argument.literal()),
+        }
+    }
+
+    pub fn lend(all: &[Self]) -> Vec<Argument<'_>> {
+        let kinds = all.iter().map(|kept| match kept {
+            Self::Tensor { view, is_output: true } => Kind::Output(view),
+            Self::Tensor { view, .. } => Kind::Input(view),
+            Self::Scalar(value) => Kind::Scalar(*value),
+        });
+        kinds.map(Argument).collect()
+    }
+
+    /// A tensor's memory, and whether the launch writes it.
+    pub fn memory(&self) -> Option<(Arc<Allocation>, bool)> {
+        if let Self::Tensor { view, is_output } = self { Some((view.memory.clone(), *is_output)) } else { None }
     }
 }
 

@@ -64,7 +64,7 @@ impl Code {
             return Ok(code.clone());
         }
         let code = Arc::new(match device.engine() {
-            Engine::Gpu(gpu, _) => Loaded::Gpu(gpu.clone().load(&self.variant)?),
+            Engine::Gpu(resources) => Loaded::Gpu(resources.gpu.clone().load(&self.variant)?),
             _ => Loaded::Emulator(CodeObject::load(&self.variant.code).map_err(|why| Error::new(why.to_string()))?),
         });
         loaded.push((device.place(), code.clone()));

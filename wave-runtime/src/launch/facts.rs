@@ -13,7 +13,7 @@ pub(super) const ALIGNMENT: usize = 16;
 /// All that is true of an argument.
 pub(super) fn observe(argument: &Argument) -> ParamFacts {
     match argument.tensor() {
-        Some(tensor) => of_tensor(&tensor.layout, tensor.element_bytes(), tensor.address(), unit_axis(&tensor.layout)),
+        Some(tensor) => of_tensor(&tensor.layout, tensor.element_bytes(), tensor.start(), unit_axis(&tensor.layout)),
         None => ParamFacts { positive: is_positive(argument.literal()), ..ParamFacts::default() },
     }
 }
@@ -38,7 +38,7 @@ pub(super) fn observe_loosely(
     let loosely = |(argument, row): (&Argument, Option<(Dim, &AnyTensor, usize)>)| match row {
         Some((dim, tensor, length)) if ragged.iter().any(|other| *other == dim || !each_dim) => {
             let unit_axis = if length <= 1 { Some(tensor.shape().len() - 1) } else { unit_axis(&tensor.layout) };
-            let facts = of_tensor(&tensor.layout, tensor.element_bytes(), tensor.address(), unit_axis);
+            let facts = of_tensor(&tensor.layout, tensor.element_bytes(), tensor.start(), unit_axis);
             ParamFacts { aligned: false, mappable: false, ..facts }
         }
         _ => observe(argument),
@@ -194,7 +194,7 @@ pub(super) fn check(signature: &Signature, facts: &Facts, lengths: &[u32], argum
             continue;
         };
         let (layout, unit) = (&tensor.layout, wanted.unit_axis.map(|axis| axis as usize));
-        let actual = of_tensor(layout, tensor.element_bytes(), tensor.address(), unit);
+        let actual = of_tensor(layout, tensor.element_bytes(), tensor.start(), unit);
         let what = match unit {
             Some(axis) if layout.shape[axis] > 1 && layout.strides[axis] != 1 => {
                 format!("has a stride of 1 on axis {axis}")
@@ -204,7 +204,7 @@ pub(super) fn check(signature: &Signature, facts: &Facts, lengths: &[u32], argum
             _ if wanted.mappable && !actual.mappable => "is not empty and has no stride of 0".into(),
             _ => continue,
         };
-        return broken(format!("`{name}` {what}, and it is {tensor:?} at {:#x}", tensor.address()));
+        return broken(format!("`{name}` {what}, and it is {tensor:?} at {:#x}", tensor.start()));
     }
     Ok(())
 }

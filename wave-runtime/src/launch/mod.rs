@@ -6,6 +6,7 @@
 mod arguments;
 mod code;
 mod facts;
+mod graph;
 mod lengths;
 mod plan;
 mod precompiled;
@@ -18,11 +19,14 @@ mod variety;
 
 pub use arguments::Argument;
 pub use facts::Reach;
+pub use graph::Graph;
+pub(crate) use graph::{is_capturing, record_clear, refuse_in_capture};
 pub use specialise::Specialised;
 pub use tune::{Search, agreement, median_time};
 
 use crate::device::{Device, Engine, Place, Simulator, reference, simulator};
 use crate::store::Bundled;
+use graph::Work;
 use lengths::Lengths;
 use parking_lot::RwLock;
 use plan::Plan;
@@ -58,6 +62,22 @@ pub struct Launcher {
 enum Source {
     Traced(Box<Traced>),
     Compiled(Precompiled),
+}
+
+/// A kernel for the simulator, or with none for the reference device.
+struct Interpreted {
+    kernel: Specialised,
+    lengths: Vec<u32>,
+    simulator: Option<Simulator>,
+}
+
+impl Interpreted {
+    fn run(&self, arguments: &[Argument]) -> Result<()> {
+        match self.simulator {
+            Some(simulator) => simulator::run(simulator, &self.kernel, &self.lengths, arguments),
+            None => reference::run(&self.kernel, &self.lengths, arguments),
+        }
+    }
 }
 
 /// All of a launch that its plan depends on.
@@ -176,22 +196,32 @@ impl Launcher {
             if plan.has_proved_fixed() {
                 plan = self.own_plan(device, arguments).unwrap_or(plan);
             }
+            if is_capturing() {
+                self.check_late_assumptions(&plan, arguments)?;
+                return graph::record_launch(Work::Planned(plan, self.signature().clone()), device, arguments);
+            }
             return self.run(&plan, device, arguments);
         }
         let traced = self.traced(device)?;
         let (kernel, lengths) = traced.specialise(&Constraints::new(), device, arguments)?;
-        match device.engine() {
-            Engine::Reference => reference::run(&kernel, &lengths, arguments),
-            _ => simulator::run(traced.simulator, &kernel, &lengths, arguments),
+        let simulator = matches!(device.engine(), Engine::Simulator).then_some(traced.simulator);
+        let kernel = Interpreted { kernel, lengths, simulator };
+        match is_capturing() {
+            true => graph::record_launch(Work::Interpreted(kernel.into()), device, arguments),
+            false => kernel.run(arguments),
         }
     }
 
     fn run(&self, plan: &Plan, device: &Device, arguments: &[Argument]) -> Result<()> {
-        let signature = self.signature();
-        for &i in &self.late_assumptions {
-            values::check_assumption(signature, &signature.assumptions[i], &plan.values(arguments))?;
-        }
-        plan.run(signature, device, arguments)
+        self.check_late_assumptions(plan, arguments)?;
+        plan.run(self.signature(), device, arguments)
+    }
+
+    fn check_late_assumptions(&self, plan: &Plan, arguments: &[Argument]) -> Result<()> {
+        let (signature, values) = (self.signature(), plan.values(arguments));
+        self.late_assumptions
+            .iter()
+            .try_for_each(|&i| values::check_assumption(signature, &signature.assumptions[i], &values))
     }
 
     fn plan(&self, device: &Device, arguments: &[Argument]) -> Result<Arc<Plan>> {
@@ -247,7 +277,7 @@ impl Launcher {
         for argument in arguments {
             match argument.tensor() {
                 Some(tensor) => {
-                    words.push(tensor.address().is_multiple_of(facts::ALIGNMENT as u64).into());
+                    words.push(tensor.start().is_multiple_of(facts::ALIGNMENT as u64).into());
                     words.extend(tensor.shape().iter().chain(tensor.strides()).map(|&n| n as u64));
                 }
                 None => words.push(facts::is_positive(argument.literal()).into()),

@@ -5,6 +5,7 @@ use super::values::Values;
 use super::{Argument, tensor_map};
 use crate::device::gpu::{Call, MapDescription, Module, Stream};
 use crate::device::{Device, Engine, emulator, workspace};
+use crate::order::in_order;
 use parking_lot::{Mutex, Once};
 use smallvec::SmallVec;
 use std::sync::Arc;
@@ -71,51 +72,37 @@ impl Plan {
         Values { lengths: &self.lengths, tiles: &self.code.variant.tiles, arguments }
     }
 
+    fn workspace_sizes(&self, values: &Values) -> SmallVec<[usize; 4]> {
+        self.workspace.iter().map(|bytes| bytes.eval(values).to_i64().clamp(0, 1 << 48) as usize).collect()
+    }
+
+    pub fn workspace_bytes(&self, arguments: &[Argument]) -> usize {
+        end_of(&self.workspace_sizes(&self.values(arguments)))
+    }
+
     /// Runs or queues the dispatches, for checked arguments like those that the plan was made for.
     pub fn run(&self, signature: &Signature, device: &Device, arguments: &[Argument]) -> Result<()> {
-        let values = self.values(arguments);
-        let size = |bytes: &Expr| bytes.eval(&values).to_i64().clamp(0, 1 << 48) as usize;
-        let sizes: SmallVec<[usize; 4]> = self.workspace.iter().map(size).collect();
-        let address = |param: Param| arguments[param.index()].tensor().map_or(0, |tensor| tensor.address());
         match (device.engine(), &*self.loaded) {
-            (Engine::Gpu(gpu, workspaces), Loaded::Gpu(module)) => gpu.entered(&mut || {
-                let stream = device.stream();
-                // The default stream cannot capture.
-                let captured = stream != Stream::DEFAULT && gpu.is_capturing(stream)?;
-                let start = |i: usize| sizes[..i].iter().map(|size| size.next_multiple_of(WORKSPACE_ALIGNMENT)).sum();
-                let queue = |base: u64| {
-                    let places =
-                        Places { tensor: &address, workspace: &|i| base + start(i) as u64, module: Some(&**module) };
-                    let launch = |call: &Call| {
-                        // SAFETY: the call is the plan's, and the key that found the plan holds all that its facts say.
-                        let launch = || unsafe { module.launch(call, stream) };
-                        let Some(log) = &call.dispatch.log else { return launch() };
-                        let address = (places.workspace)(log.buffer as usize);
-                        // SAFETY: a log's buffer has `Log::BYTES`, and is lent to this launch.
-                        unsafe { gpu.zero(address, Log::WORD, stream) }.and_then(|()| launch())?;
-                        if !captured {
-                            let mut bytes = vec![0; Log::BYTES];
-                            // SAFETY: as above.
-                            unsafe { gpu.download(address, &mut bytes, stream) }?;
-                            log.show(&bytes);
-                        }
-                        Ok(())
-                    };
-                    self.dispatch(device.target(), &values, &places, |entry| module.resident(entry), launch)
-                };
-                let total: usize = start(sizes.len());
+            (Engine::Gpu(resources), _) => resources.gpu.entered(&mut || {
+                let (gpu, stream, bytes) = (&*resources.gpu, device.stream(), self.workspace_bytes(arguments));
+                let captured = device.has_foreign_stream() && gpu.is_capturing(stream)?;
                 if captured {
-                    // Nothing tells when the graph is gone, so its code stays loaded for good.
+                    // Nothing tells when the caller's graph is gone, so its code stays loaded for good.
                     self.kept.call_once(|| std::mem::forget(self.loaded.clone()));
                 }
-                match (sizes.is_empty(), captured) {
+                // SAFETY: the workspace is lent to this launch.
+                let queue = |workspace| unsafe { self.queue(device, arguments, stream, workspace, captured) };
+                let uses = arguments.iter().filter_map(|it| Some((&*it.tensor()?.memory, it.is_output())));
+                in_order(device, uses, || match (self.workspace.is_empty(), captured) {
                     (true, _) => queue(0),
-                    (false, false) => workspaces.lend(gpu, stream, total, queue),
-                    (false, true) => workspace::lend_in_graph(&**gpu, stream, total, queue),
-                }
+                    (false, false) => resources.lend_workspace(stream, bytes, queue),
+                    (false, true) => workspace::lend_in_graph(gpu, stream, bytes, queue),
+                })
             }),
             (Engine::Emulator(emulator), Loaded::Emulator(code)) => {
-                let tensor = &|param: Param| emulator::address(param.index(), address(param));
+                let values = self.values(arguments);
+                let sizes = self.workspace_sizes(&values);
+                let tensor = &|param: Param| emulator::address(param.index(), address(arguments, param));
                 let places = Places { tensor, workspace: &|i| emulator::address(arguments.len() + i, 0), module: None };
                 emulator.session(code, signature, arguments, &sizes, |session| {
                     self.dispatch(
@@ -129,6 +116,46 @@ impl Plan {
             }
             _ => unreachable!("a plan is kept by the device that it was made for"),
         }
+    }
+
+    /// Queues the dispatches on a stream of the GPU `device`. What a `captured` kernel prints is lost.
+    ///
+    /// # Safety
+    /// They alone use the [`workspace_bytes`](Self::workspace_bytes) at `workspace` while they run.
+    pub unsafe fn queue(
+        &self,
+        device: &Device,
+        arguments: &[Argument],
+        stream: Stream,
+        workspace: u64,
+        captured: bool,
+    ) -> Result<()> {
+        let (Some(gpu), Loaded::Gpu(module)) = (device.gpu(), &*self.loaded) else {
+            unreachable!("a plan is kept by the device that it was made for")
+        };
+        let values = self.values(arguments);
+        let sizes = self.workspace_sizes(&values);
+        let places = Places {
+            tensor: &|param| address(arguments, param),
+            workspace: &|i| workspace + end_of(&sizes[..i]) as u64,
+            module: Some(&**module),
+        };
+        let launch = |call: &Call| {
+            // SAFETY: the call is the plan's, and the key that found the plan holds all that its facts say.
+            let launch = || unsafe { module.launch(call, stream) };
+            let Some(log) = &call.dispatch.log else { return launch() };
+            let address = (places.workspace)(log.buffer as usize);
+            // SAFETY: a log's buffer has `Log::BYTES`, and is lent to this launch.
+            unsafe { gpu.zero(address, Log::WORD, stream) }.and_then(|()| launch())?;
+            if !captured {
+                let mut bytes = vec![0; Log::BYTES];
+                // SAFETY: as above.
+                unsafe { gpu.download(address, &mut bytes, stream) }?;
+                log.show(&bytes);
+            }
+            Ok(())
+        };
+        self.dispatch(device.target(), &values, &places, |entry| module.resident(entry), launch)
     }
 
     fn dispatch(
@@ -157,6 +184,15 @@ impl Plan {
         }
         Ok(())
     }
+}
+
+fn address(arguments: &[Argument], param: Param) -> u64 {
+    arguments[param.index()].tensor().map_or(0, |tensor| tensor.start())
+}
+
+/// Where the next buffer of a workspace starts, after those of these `sizes`.
+fn end_of(sizes: &[usize]) -> usize {
+    sizes.iter().map(|size| size.next_multiple_of(WORKSPACE_ALIGNMENT)).sum()
 }
 
 /// The workgroups to start, if the target can.

@@ -1,11 +1,14 @@
 //! Tensors: a device's memory, seen with an element type, a shape and strides.
 
+mod asynchronous;
 mod layout;
 mod transfer;
 
+pub use asynchronous::Download;
 pub(crate) use layout::Layout;
 
 use crate::Device;
+use crate::launch::{is_capturing, record_clear};
 use crate::memory::Allocation;
 use std::fmt;
 use std::marker::PhantomData;
@@ -16,7 +19,7 @@ use wave_core::{DType, Element, Error, Literal, Result};
 /// Elements of type `T` on a device.
 ///
 /// A view, such as [`slice`](Self::slice) makes, shares the memory of the tensor that it came from and keeps it alive.
-/// Dropping the last view of some memory waits for the launches that may use it.
+/// Any of them may be dropped while launches use it.
 pub struct Tensor<T> {
     any: AnyTensor,
     element: PhantomData<T>,
@@ -42,14 +45,7 @@ impl<T: Element> Tensor<T> {
 
     /// Copies the elements to the host, with the last axis varying fastest. This waits for the device.
     pub fn to_vec(&self) -> Result<Vec<T>> {
-        let element = |bytes: &[u8]| {
-            let bits = bytes.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte));
-            T::from_literal(Literal { dtype: T::DTYPE, bits })
-        };
-        let bytes = self.any.to_bytes()?;
-        let mut elements = crate::limits::room_for(format_args!("a copy of {:?}", self.any), self.any.layout.count())?;
-        elements.extend(bytes.chunks_exact(size_of::<T>()).map(element));
-        Ok(elements)
+        elements_of(&self.any.to_bytes()?, format_args!("a copy of {:?}", self.any))
     }
 
     /// Overwrites the elements, given with the last axis varying fastest.
@@ -76,12 +72,29 @@ impl<T: Element> Tensor<T> {
     }
 }
 
+/// The elements that little-endian `bytes` hold. `what` names them if the host has no room.
+fn elements_of<T: Element>(bytes: &[u8], what: impl fmt::Display) -> Result<Vec<T>> {
+    let element = |bytes: &[u8]| {
+        let bits = bytes.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte));
+        T::from_literal(Literal { dtype: T::DTYPE, bits })
+    };
+    let mut elements = crate::limits::room_for(what, bytes.len() / size_of::<T>())?;
+    elements.extend(bytes.chunks_exact(size_of::<T>()).map(element));
+    Ok(elements)
+}
+
 impl AnyTensor {
     /// A contiguous tensor of zeros.
     pub fn zeros(device: &Device, dtype: DType, shape: &[usize]) -> Result<Self> {
         let layout = Layout::contiguous(0, shape)?;
-        let memory = Allocation::zeroed(device, layout.span() * dtype.bytes() as usize)?;
-        Ok(Self { memory: Arc::new(memory), layout, dtype })
+        let memory = Arc::new(Allocation::new(device, layout.span() * dtype.bytes() as usize)?);
+        if device.is_gpu() {
+            memory.zero(0, memory.bytes)?;
+        }
+        if is_capturing() {
+            record_clear(&memory, 0, memory.bytes)?;
+        }
+        Ok(Self { memory, layout, dtype })
     }
 
     /// A contiguous tensor that holds `bytes`, given as [`to_bytes`](Self::to_bytes) gives them.
@@ -132,9 +145,18 @@ impl AnyTensor {
         self.dtype.bytes() as usize
     }
 
+    /// The address of the first element.
+    pub(crate) fn start(&self) -> u64 {
+        self.memory.address + (self.layout.offset * self.element_bytes()) as u64
+    }
+
+    pub(crate) fn same_view(&self) -> Self {
+        Self { memory: self.memory.clone(), layout: self.layout.clone(), dtype: self.dtype }
+    }
+
     /// The addresses from the first element to just past the last.
     pub(crate) fn extent(&self) -> Range<u64> {
-        self.address()..self.address() + (self.layout.span() * self.element_bytes()) as u64
+        self.start()..self.start() + (self.layout.span() * self.element_bytes()) as u64
     }
 
     fn any(&self) -> &Self {
@@ -168,10 +190,11 @@ macro_rules! shape_and_views {
                 &self.any().layout.strides
             }
 
-            /// The address of the first element on the device.
+            /// The address of the first element on the device. Since other work may then use the memory, dropping its last
+            /// view waits for the whole GPU.
             pub fn address(&self) -> u64 {
-                let any = self.any();
-                any.memory.address + (any.layout.offset * any.element_bytes()) as u64
+                self.any().memory.expose();
+                self.any().start()
             }
 
             /// A view of part of an axis.

@@ -2,6 +2,7 @@
 
 use super::AnyTensor;
 use super::layout::Layout;
+use crate::launch::{is_capturing, record_clear};
 use crate::limits;
 use wave_core::{Error, Result};
 
@@ -29,12 +30,7 @@ impl AnyTensor {
     /// Overwrites the elements with `bytes`, given as [`to_bytes`](Self::to_bytes) gives them.
     pub fn copy_from_bytes(&mut self, bytes: &[u8]) -> Result<()> {
         let size = self.element_bytes();
-        if bytes.len() != self.layout.count() * size {
-            let (shape, count, given) = (self.shape(), self.layout.count(), bytes.len() as f64 / size as f64);
-            return Err(Error::new(format!(
-                "a tensor of shape {shape:?} has {count} elements, and {given} were given"
-            )));
-        }
+        self.check_length(bytes)?;
         pieces(&self.layout, &self.packed(), &has_no_gap, &mut |piece, host| {
             if piece.is_contiguous() && host.is_contiguous() {
                 return self.memory.write(piece.offset * size, &bytes[host.offset * size..][..host.count() * size]);
@@ -47,10 +43,24 @@ impl AnyTensor {
         })
     }
 
+    pub(super) fn check_length(&self, bytes: &[u8]) -> Result<()> {
+        let (shape, count, size) = (self.shape(), self.layout.count(), self.element_bytes());
+        if bytes.len() != count * size {
+            let given = bytes.len() as f64 / size as f64;
+            return Err(Error::new(format!(
+                "a tensor of shape {shape:?} has {count} elements, and {given} were given"
+            )));
+        }
+        Ok(())
+    }
+
     /// Sets every element to zero. This does not wait for the device.
     pub fn clear(&mut self) -> Result<()> {
         let size = self.element_bytes();
-        let mut zero = |piece: &Layout, _: &Layout| self.memory.zero(piece.offset * size, piece.span() * size);
+        let mut zero = |piece: &Layout, _: &Layout| match is_capturing() {
+            true => record_clear(&self.memory, piece.offset * size, piece.span() * size),
+            false => self.memory.zero(piece.offset * size, piece.span() * size),
+        };
         let layout = self.layout.without_repeats();
         pieces(&layout, &layout, &has_no_gap, &mut zero)
     }

@@ -14,6 +14,7 @@ use wave_core::{Error, Result};
 /// A `CUresult`.
 pub(super) type Status = u32;
 
+pub(super) const NOT_READY: Status = CUresult::CUDA_ERROR_NOT_READY as Status;
 const OUT_OF_MEMORY: Status = CUresult::CUDA_ERROR_OUT_OF_MEMORY as Status;
 
 /// After these, `cuda.h` says, all further work of the process gives the same error.
@@ -105,12 +106,23 @@ functions! {
     cuCtxPushCurrent_v2(context: CUcontext);
     cuCtxPopCurrent_v2(context: *mut CUcontext);
     cuCtxSynchronize();
+    cuStreamCreate(stream: *mut CUstream, flags: u32);
+    cuStreamDestroy_v2(stream: CUstream);
+    cuStreamWaitEvent(stream: CUstream, event: CUevent, flags: u32);
     cuStreamSynchronize(stream: CUstream);
     cuStreamIsCapturing(stream: CUstream, status: *mut CUstreamCaptureStatus);
+
+    cuStreamBeginCapture_v2(stream: CUstream, mode: CUstreamCaptureMode);
+    cuStreamEndCapture(stream: CUstream, graph: *mut CUgraph);
+    cuGraphInstantiateWithFlags(ready: *mut CUgraphExec, graph: CUgraph, flags: u64);
+    cuGraphDestroy(graph: CUgraph);
+    cuGraphLaunch(graph: CUgraphExec, stream: CUstream);
+    cuGraphExecDestroy(graph: CUgraphExec);
 
     cuEventCreate(event: *mut CUevent, flags: u32);
     cuEventDestroy_v2(event: CUevent);
     cuEventRecord(event: CUevent, stream: CUstream);
+    cuEventQuery(event: CUevent);
     cuEventSynchronize(event: CUevent);
     cuEventElapsedTime(milliseconds: *mut f32, start: CUevent, end: CUevent);
 
@@ -118,6 +130,8 @@ functions! {
     cuMemFree_v2(address: CUdeviceptr);
     cuMemAllocAsync(address: *mut CUdeviceptr, bytes: usize, stream: CUstream);
     cuMemFreeAsync(address: CUdeviceptr, stream: CUstream);
+    cuMemHostAlloc(start: *mut *mut c_void, bytes: usize, flags: u32);
+    cuMemFreeHost(start: *mut c_void);
     cuMemcpyHtoDAsync_v2(to: CUdeviceptr, from: *const c_void, bytes: usize, stream: CUstream);
     cuMemcpyDtoHAsync_v2(to: *mut c_void, from: CUdeviceptr, bytes: usize, stream: CUstream);
     cuMemsetD8Async(to: CUdeviceptr, value: u8, bytes: usize, stream: CUstream);

@@ -3,13 +3,13 @@
 mod driver;
 mod module;
 
-use super::gpu::{Gpu, Info, Module, Stream};
+use super::gpu::{CAPTURES, Gpu, Info, Module, RawEvent, RawGraph, Stream};
+use cudarc::driver::sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL;
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute};
 use driver::{Status, check};
 use std::ffi::CStr;
 use std::ptr::null_mut;
 use std::sync::Arc;
-use std::time::Duration;
 use wave_core::compiled::Variant;
 use wave_core::{Error, Result, Target};
 
@@ -86,23 +86,6 @@ impl Drop for Current {
     }
 }
 
-struct Event(sys::CUevent);
-
-impl Event {
-    fn new() -> Result<Self> {
-        let mut event = null_mut();
-        // SAFETY: the call writes only to `event`.
-        check(unsafe { driver::cuEventCreate(&mut event, 0) }, "making an event").map(|()| Self(event))
-    }
-}
-
-impl Drop for Event {
-    fn drop(&mut self) {
-        // SAFETY: nothing else refers to the event.
-        _ = unsafe { driver::cuEventDestroy_v2(self.0) };
-    }
-}
-
 impl Cuda {
     fn enter(&self) -> Result<Current> {
         let mut current = null_mut();
@@ -118,7 +101,7 @@ impl Cuda {
 
     /// Runs `release` once the GPU is idle. After a fault it never is, and the process keeps the resource.
     fn when_idle(&self, release: impl FnOnce() -> Status) {
-        let Ok(_current) = self.enter() else { return };
+        let (_no_capture, Ok(_current)) = (CAPTURES.read(), self.enter()) else { return };
         // SAFETY: the context is current.
         if unsafe { driver::cuCtxSynchronize() } == 0 {
             _ = release();
@@ -169,20 +152,28 @@ impl Gpu for Cuda {
         check(unsafe { driver::cuMemFreeAsync(address, stream.raw()) }, "freeing memory")
     }
 
-    unsafe fn upload(&self, address: u64, bytes: &[u8], stream: Stream) -> Result<()> {
-        let _current = self.enter()?;
-        // SAFETY: by the caller's promise; `bytes` outlives the wait below.
-        let status = unsafe { driver::cuMemcpyHtoDAsync_v2(address, bytes.as_ptr().cast(), bytes.len(), stream.raw()) };
-        check(status, "copying to the GPU").and_then(|()| self.synchronize(stream))
+    fn allocate_pinned(&self, bytes: usize) -> Result<*mut u8> {
+        let (_current, mut start) = (self.enter()?, null_mut());
+        // SAFETY: the call writes only to `start`.
+        let status = unsafe { driver::cuMemHostAlloc(&mut start, bytes, 0) };
+        check(status, format_args!("pinning {bytes} bytes of the host's memory")).map(|()| start.cast())
     }
 
-    unsafe fn download(&self, address: u64, bytes: &mut [u8], stream: Stream) -> Result<()> {
+    unsafe fn free_pinned(&self, start: *mut u8) {
+        // SAFETY: by the caller's promise.
+        self.when_idle(|| unsafe { driver::cuMemFreeHost(start.cast()) });
+    }
+
+    unsafe fn start_upload(&self, address: u64, from: *const u8, bytes: usize, stream: Stream) -> Result<()> {
         let _current = self.enter()?;
-        self.synchronize(stream)?;
-        // SAFETY: by the caller's promise; `bytes` outlives the wait below.
-        let status =
-            unsafe { driver::cuMemcpyDtoHAsync_v2(bytes.as_mut_ptr().cast(), address, bytes.len(), stream.raw()) };
-        check(status, "copying from the GPU").and_then(|()| self.synchronize(stream))
+        // SAFETY: by the caller's promise.
+        check(unsafe { driver::cuMemcpyHtoDAsync_v2(address, from.cast(), bytes, stream.raw()) }, "copying to the GPU")
+    }
+
+    unsafe fn start_download(&self, address: u64, to: *mut u8, bytes: usize, stream: Stream) -> Result<()> {
+        let _current = self.enter()?;
+        // SAFETY: by the caller's promise.
+        check(unsafe { driver::cuMemcpyDtoHAsync_v2(to.cast(), address, bytes, stream.raw()) }, "copying from the GPU")
     }
 
     unsafe fn zero(&self, address: u64, bytes: usize, stream: Stream) -> Result<()> {
@@ -197,18 +188,94 @@ impl Gpu for Cuda {
         check(unsafe { driver::cuStreamSynchronize(stream.raw()) }, "running the queued work")
     }
 
-    fn time(&self, stream: Stream, work: &mut dyn FnMut() -> Result<()>) -> Result<Duration> {
+    fn create_stream(&self) -> Result<Stream> {
+        let (_current, mut stream) = (self.enter()?, null_mut());
+        let flags = sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
+        // SAFETY: the call writes only to `stream`.
+        check(unsafe { driver::cuStreamCreate(&mut stream, flags) }, "making a stream")?;
+        Ok(Stream(stream as usize))
+    }
+
+    unsafe fn destroy_stream(&self, stream: Stream) {
+        // SAFETY: by the caller's promise.
+        self.when_idle(|| unsafe { driver::cuStreamDestroy_v2(stream.raw()) });
+    }
+
+    fn create_event(&self) -> Result<RawEvent> {
+        let (_current, mut event) = (self.enter()?, null_mut());
+        // SAFETY: the call writes only to `event`.
+        check(unsafe { driver::cuEventCreate(&mut event, 0) }, "making an event").map(|()| RawEvent(event as usize))
+    }
+
+    unsafe fn destroy_event(&self, event: RawEvent) {
+        let Ok(_current) = self.enter() else { return };
+        // SAFETY: by the caller's promise.
+        _ = check(unsafe { driver::cuEventDestroy_v2(event.0 as _) }, "releasing an event");
+    }
+
+    fn record(&self, event: RawEvent, stream: Stream) -> Result<()> {
         let _current = self.enter()?;
-        let (start, end, mut milliseconds) = (Event::new()?, Event::new()?, 0.0);
-        // SAFETY: the events and the stream are live.
-        unsafe {
-            check(driver::cuEventRecord(start.0, stream.raw()), "recording an event")?;
-            work()?;
-            check(driver::cuEventRecord(end.0, stream.raw()), "recording an event")?;
-            check(driver::cuEventSynchronize(end.0), "running the timed work")?;
-            check(driver::cuEventElapsedTime(&mut milliseconds, start.0, end.0), "reading the time")?;
+        // SAFETY: both handles are live.
+        check(unsafe { driver::cuEventRecord(event.0 as _, stream.raw()) }, "recording an event")
+    }
+
+    fn wait_for(&self, event: RawEvent, stream: Stream) -> Result<()> {
+        let _current = self.enter()?;
+        // SAFETY: both handles are live.
+        check(unsafe { driver::cuStreamWaitEvent(stream.raw(), event.0 as _, 0) }, "ordering two streams")
+    }
+
+    fn is_reached(&self, event: RawEvent) -> Result<bool> {
+        let _current = self.enter()?;
+        // SAFETY: the event is live.
+        match unsafe { driver::cuEventQuery(event.0 as _) } {
+            driver::NOT_READY => Ok(false),
+            status => check(status, "running the queued work").map(|()| true),
         }
-        Ok(Duration::from_secs_f64(f64::from(milliseconds.max(0.0)) / 1e3))
+    }
+
+    fn synchronize_event(&self, event: RawEvent) -> Result<()> {
+        let _current = self.enter()?;
+        // SAFETY: the event is live.
+        check(unsafe { driver::cuEventSynchronize(event.0 as _) }, "running the queued work")
+    }
+
+    fn milliseconds_between(&self, start: RawEvent, end: RawEvent) -> Result<f32> {
+        let (_current, mut time) = (self.enter()?, 0.0);
+        // SAFETY: the events are live, and the call writes only to `time`.
+        check(unsafe { driver::cuEventElapsedTime(&mut time, start.0 as _, end.0 as _) }, "reading the time")
+            .map(|()| time)
+    }
+
+    fn capture(&self, stream: Stream, work: &mut dyn FnMut() -> Result<()>) -> Result<RawGraph> {
+        let (_alone, _current) = (CAPTURES.write(), self.enter()?);
+        let (mut graph, mut ready) = (null_mut(), null_mut());
+        // SAFETY: the stream is live, each call writes only to the variable that it is given, and `ready` does not need `graph`.
+        unsafe {
+            check(
+                driver::cuStreamBeginCapture_v2(stream.raw(), CU_STREAM_CAPTURE_MODE_THREAD_LOCAL),
+                "starting a capture",
+            )?;
+            let (queued, ended) =
+                (work(), check(driver::cuStreamEndCapture(stream.raw(), &mut graph), "ending a capture"));
+            let build = |()| check(driver::cuGraphInstantiateWithFlags(&mut ready, graph, 0), "building a graph");
+            let built = queued.and(ended).and_then(build);
+            if !graph.is_null() {
+                _ = check(driver::cuGraphDestroy(graph), "releasing a graph");
+            }
+            built.map(|()| RawGraph(ready as usize))
+        }
+    }
+
+    unsafe fn launch_graph(&self, graph: RawGraph, stream: Stream) -> Result<()> {
+        let _current = self.enter()?;
+        // SAFETY: by the caller's promise.
+        check(unsafe { driver::cuGraphLaunch(graph.0 as _, stream.raw()) }, "launching a graph")
+    }
+
+    unsafe fn destroy_graph(&self, graph: RawGraph) {
+        // SAFETY: by the caller's promise.
+        self.when_idle(|| unsafe { driver::cuGraphExecDestroy(graph.0 as _) });
     }
 
     fn load(self: Arc<Self>, variant: &Variant) -> Result<Box<dyn Module>> {

@@ -7,22 +7,28 @@
 
 use super::library;
 use libloading::Library;
-use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
+use std::ffi::{CStr, c_char, c_int, c_uint, c_ulonglong, c_void};
 use std::sync::OnceLock;
 use wave_core::{Error, Result};
 
 // The enums are plain numbers here, since a later release may give a value that is not listed.
 pub type hipError_t = c_uint;
 pub type hipMemcpyKind = c_uint;
+pub type hipStreamCaptureMode = c_uint;
 pub type hipStreamCaptureStatus = c_uint;
 
 pub type hipEvent_t = *mut c_void;
 pub type hipFunction_t = *mut c_void;
+pub type hipGraph_t = *mut c_void;
+pub type hipGraphExec_t = *mut c_void;
 pub type hipModule_t = *mut c_void;
 pub type hipStream_t = *mut c_void;
 
 pub const hipSuccess: hipError_t = 0;
 pub const hipErrorOutOfMemory: hipError_t = 2;
+pub const hipErrorNotReady: hipError_t = 600;
+pub const hipStreamNonBlocking: c_uint = 1;
+pub const hipStreamCaptureModeThreadLocal: hipStreamCaptureMode = 1;
 pub const hipMemcpyHostToDevice: hipMemcpyKind = 1;
 pub const hipMemcpyDeviceToHost: hipMemcpyKind = 2;
 pub const hipStreamCaptureStatusNone: hipStreamCaptureStatus = 0;
@@ -122,12 +128,23 @@ functions! {
     hipGetErrorString(status: hipError_t) -> *const c_char;
 
     hipDeviceSynchronize() -> hipError_t;
+    hipStreamCreateWithFlags(stream: *mut hipStream_t, flags: c_uint) -> hipError_t;
+    hipStreamDestroy(stream: hipStream_t) -> hipError_t;
+    hipStreamWaitEvent(stream: hipStream_t, event: hipEvent_t, flags: c_uint) -> hipError_t;
     hipStreamSynchronize(stream: hipStream_t) -> hipError_t;
     hipStreamIsCapturing(stream: hipStream_t, status: *mut hipStreamCaptureStatus) -> hipError_t;
+
+    hipStreamBeginCapture(stream: hipStream_t, mode: hipStreamCaptureMode) -> hipError_t;
+    hipStreamEndCapture(stream: hipStream_t, graph: *mut hipGraph_t) -> hipError_t;
+    hipGraphInstantiateWithFlags(ready: *mut hipGraphExec_t, graph: hipGraph_t, flags: c_ulonglong) -> hipError_t;
+    hipGraphDestroy(graph: hipGraph_t) -> hipError_t;
+    hipGraphLaunch(graph: hipGraphExec_t, stream: hipStream_t) -> hipError_t;
+    hipGraphExecDestroy(graph: hipGraphExec_t) -> hipError_t;
 
     hipEventCreate(event: *mut hipEvent_t) -> hipError_t;
     hipEventDestroy(event: hipEvent_t) -> hipError_t;
     hipEventRecord(event: hipEvent_t, stream: hipStream_t) -> hipError_t;
+    hipEventQuery(event: hipEvent_t) -> hipError_t;
     hipEventSynchronize(event: hipEvent_t) -> hipError_t;
     hipEventElapsedTime(milliseconds: *mut f32, start: hipEvent_t, end: hipEvent_t) -> hipError_t;
 
@@ -135,6 +152,8 @@ functions! {
     hipFree(address: *mut c_void) -> hipError_t;
     hipMallocAsync(address: *mut *mut c_void, bytes: usize, stream: hipStream_t) -> hipError_t;
     hipFreeAsync(address: *mut c_void, stream: hipStream_t) -> hipError_t;
+    hipHostMalloc(start: *mut *mut c_void, bytes: usize, flags: c_uint) -> hipError_t;
+    hipHostFree(start: *mut c_void) -> hipError_t;
     hipMemcpyAsync(
         to: *mut c_void, from: *const c_void, bytes: usize, kind: hipMemcpyKind, stream: hipStream_t
     ) -> hipError_t;

@@ -3,12 +3,11 @@
 pub mod api;
 mod library;
 
-use super::gpu::{Call, Gpu, Info, Module, Stream};
+use super::gpu::{CAPTURES, Call, Gpu, Info, Module, RawEvent, RawGraph, Stream};
 use api::check;
 use std::ffi::{CString, c_char, c_void};
 use std::ptr::null_mut;
 use std::sync::Arc;
-use std::time::Duration;
 use wave_core::compiled::{Dispatch, Variant};
 use wave_core::{Error, Result, Target};
 
@@ -65,23 +64,6 @@ impl Drop for Current {
     }
 }
 
-struct Event(api::hipEvent_t);
-
-impl Event {
-    fn new() -> Result<Self> {
-        let mut event = null_mut();
-        // SAFETY: the call writes only to `event`.
-        check(unsafe { api::hipEventCreate(&mut event) }, "making an event").map(|()| Self(event))
-    }
-}
-
-impl Drop for Event {
-    fn drop(&mut self) {
-        // SAFETY: nothing else refers to the event.
-        unsafe { api::hipEventDestroy(self.0) };
-    }
-}
-
 impl Hip {
     fn enter(&self) -> Result<Current> {
         let mut current = 0;
@@ -97,7 +79,7 @@ impl Hip {
 
     /// Runs `release` once the GPU is idle. After a fault it never is, and the process keeps the resource.
     fn when_idle(&self, release: impl FnOnce() -> api::hipError_t) -> Result<()> {
-        let _current = self.enter()?;
+        let (_no_capture, _current) = (CAPTURES.read(), self.enter()?);
         // SAFETY: the call takes no pointer.
         check(unsafe { api::hipDeviceSynchronize() }, "running the queued work")?;
         check(release(), "releasing a resource")
@@ -146,20 +128,34 @@ impl Gpu for Hip {
         check(unsafe { api::hipFreeAsync(address as *mut c_void, stream.raw()) }, "freeing memory")
     }
 
-    unsafe fn upload(&self, address: u64, bytes: &[u8], stream: Stream) -> Result<()> {
-        let (_current, kind) = (self.enter()?, api::hipMemcpyHostToDevice);
-        let (to, from) = (address as *mut c_void, bytes.as_ptr().cast());
-        // SAFETY: by the caller's promise; `bytes` outlives the wait below.
-        check(unsafe { api::hipMemcpyAsync(to, from, bytes.len(), kind, stream.raw()) }, "copying to the GPU")?;
-        self.synchronize(stream)
+    fn allocate_pinned(&self, bytes: usize) -> Result<*mut u8> {
+        let (_current, mut start) = (self.enter()?, null_mut());
+        // SAFETY: the call writes only to `start`.
+        let status = unsafe { api::hipHostMalloc(&mut start, bytes, 0) };
+        check(status, format_args!("pinning {bytes} bytes of the host's memory")).map(|()| start.cast())
     }
 
-    unsafe fn download(&self, address: u64, bytes: &mut [u8], stream: Stream) -> Result<()> {
-        let (_current, kind) = (self.enter()?, api::hipMemcpyDeviceToHost);
-        let (to, from) = (bytes.as_mut_ptr().cast(), address as *const c_void);
-        // SAFETY: by the caller's promise; `bytes` outlives the wait below.
-        check(unsafe { api::hipMemcpyAsync(to, from, bytes.len(), kind, stream.raw()) }, "copying from the GPU")?;
-        self.synchronize(stream)
+    unsafe fn free_pinned(&self, start: *mut u8) {
+        // SAFETY: by the caller's promise.
+        _ = self.when_idle(|| unsafe { api::hipHostFree(start.cast()) });
+    }
+
+    unsafe fn start_upload(&self, address: u64, from: *const u8, bytes: usize, stream: Stream) -> Result<()> {
+        let _current = self.enter()?;
+        // SAFETY: by the caller's promise.
+        check(
+            unsafe { api::hipMemcpyAsync(address as _, from.cast(), bytes, api::hipMemcpyHostToDevice, stream.raw()) },
+            "copying to the GPU",
+        )
+    }
+
+    unsafe fn start_download(&self, address: u64, to: *mut u8, bytes: usize, stream: Stream) -> Result<()> {
+        let _current = self.enter()?;
+        // SAFETY: by the caller's promise.
+        check(
+            unsafe { api::hipMemcpyAsync(to.cast(), address as _, bytes, api::hipMemcpyDeviceToHost, stream.raw()) },
+            "copying from the GPU",
+        )
     }
 
     unsafe fn zero(&self, address: u64, bytes: usize, stream: Stream) -> Result<()> {
@@ -174,18 +170,94 @@ impl Gpu for Hip {
         check(unsafe { api::hipStreamSynchronize(stream.raw()) }, "running the queued work")
     }
 
-    fn time(&self, stream: Stream, work: &mut dyn FnMut() -> Result<()>) -> Result<Duration> {
+    fn create_stream(&self) -> Result<Stream> {
+        let (_current, mut stream) = (self.enter()?, null_mut());
+        // SAFETY: the call writes only to `stream`.
+        check(unsafe { api::hipStreamCreateWithFlags(&mut stream, api::hipStreamNonBlocking) }, "making a stream")?;
+        Ok(Stream(stream as usize))
+    }
+
+    unsafe fn destroy_stream(&self, stream: Stream) {
+        // SAFETY: by the caller's promise.
+        _ = self.when_idle(|| unsafe { api::hipStreamDestroy(stream.raw()) });
+    }
+
+    fn create_event(&self) -> Result<RawEvent> {
+        let (_current, mut event) = (self.enter()?, null_mut());
+        // SAFETY: the call writes only to `event`.
+        check(unsafe { api::hipEventCreate(&mut event) }, "making an event").map(|()| RawEvent(event as usize))
+    }
+
+    unsafe fn destroy_event(&self, event: RawEvent) {
+        let Ok(_current) = self.enter() else { return };
+        // SAFETY: by the caller's promise.
+        _ = check(unsafe { api::hipEventDestroy(event.0 as _) }, "releasing an event");
+    }
+
+    fn record(&self, event: RawEvent, stream: Stream) -> Result<()> {
         let _current = self.enter()?;
-        let (start, end, mut milliseconds) = (Event::new()?, Event::new()?, 0.0);
-        // SAFETY: the events and the stream are live.
-        unsafe {
-            check(api::hipEventRecord(start.0, stream.raw()), "recording an event")?;
-            work()?;
-            check(api::hipEventRecord(end.0, stream.raw()), "recording an event")?;
-            check(api::hipEventSynchronize(end.0), "running the timed work")?;
-            check(api::hipEventElapsedTime(&mut milliseconds, start.0, end.0), "reading the time")?;
+        // SAFETY: both handles are live.
+        check(unsafe { api::hipEventRecord(event.0 as _, stream.raw()) }, "recording an event")
+    }
+
+    fn wait_for(&self, event: RawEvent, stream: Stream) -> Result<()> {
+        let _current = self.enter()?;
+        // SAFETY: both handles are live.
+        check(unsafe { api::hipStreamWaitEvent(stream.raw(), event.0 as _, 0) }, "ordering two streams")
+    }
+
+    fn is_reached(&self, event: RawEvent) -> Result<bool> {
+        let _current = self.enter()?;
+        // SAFETY: the event is live.
+        match unsafe { api::hipEventQuery(event.0 as _) } {
+            // `check` also takes the status off the thread.
+            status @ api::hipErrorNotReady => Ok(check(status, "asking about an event").is_ok()),
+            status => check(status, "running the queued work").map(|()| true),
         }
-        Ok(Duration::from_secs_f64(f64::from(milliseconds.max(0.0)) / 1e3))
+    }
+
+    fn synchronize_event(&self, event: RawEvent) -> Result<()> {
+        let _current = self.enter()?;
+        // SAFETY: the event is live.
+        check(unsafe { api::hipEventSynchronize(event.0 as _) }, "running the queued work")
+    }
+
+    fn milliseconds_between(&self, start: RawEvent, end: RawEvent) -> Result<f32> {
+        let (_current, mut time) = (self.enter()?, 0.0);
+        // SAFETY: the events are live, and the call writes only to `time`.
+        check(unsafe { api::hipEventElapsedTime(&mut time, start.0 as _, end.0 as _) }, "reading the time")
+            .map(|()| time)
+    }
+
+    fn capture(&self, stream: Stream, work: &mut dyn FnMut() -> Result<()>) -> Result<RawGraph> {
+        let (_alone, _current) = (CAPTURES.write(), self.enter()?);
+        let (mut graph, mut ready) = (null_mut(), null_mut());
+        // SAFETY: the stream is live, each call writes only to the variable that it is given, and `ready` does not need `graph`.
+        unsafe {
+            check(
+                api::hipStreamBeginCapture(stream.raw(), api::hipStreamCaptureModeThreadLocal),
+                "starting a capture",
+            )?;
+            let (queued, ended) =
+                (work(), check(api::hipStreamEndCapture(stream.raw(), &mut graph), "ending a capture"));
+            let build = |()| check(api::hipGraphInstantiateWithFlags(&mut ready, graph, 0), "building a graph");
+            let built = queued.and(ended).and_then(build);
+            if !graph.is_null() {
+                _ = check(api::hipGraphDestroy(graph), "releasing a graph");
+            }
+            built.map(|()| RawGraph(ready as usize))
+        }
+    }
+
+    unsafe fn launch_graph(&self, graph: RawGraph, stream: Stream) -> Result<()> {
+        let _current = self.enter()?;
+        // SAFETY: by the caller's promise.
+        check(unsafe { api::hipGraphLaunch(graph.0 as _, stream.raw()) }, "launching a graph")
+    }
+
+    unsafe fn destroy_graph(&self, graph: RawGraph) {
+        // SAFETY: by the caller's promise.
+        _ = self.when_idle(|| unsafe { api::hipGraphExecDestroy(graph.0 as _) });
     }
 
     fn load(self: Arc<Self>, variant: &Variant) -> Result<Box<dyn Module>> {

@@ -14,7 +14,7 @@ impl Scratch {
     pub fn new(device: &Device, arguments: &[Argument]) -> Result<Self> {
         device.synchronize()?;
         let copy = |output: &AnyTensor| {
-            let offset = (output.address() % ALIGNMENT) as usize / output.element_bytes();
+            let offset = (output.start() % ALIGNMENT) as usize / output.element_bytes();
             let memory = AnyTensor::zeros(device, output.dtype(), &[offset + output.layout.span()])?;
             Ok((memory.strided(offset, output.shape(), output.strides())?, in_memory_order(output)?.to_bytes()?))
         };
