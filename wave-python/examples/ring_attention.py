@@ -72,7 +72,8 @@ def attend(q: Tensor, block: list[Tensor], owner: int, causal: bool) -> tuple[Te
     """The attention over one rank's keys, unless all of them are hidden."""
     if causal and owner > dist.get_rank():
         return None
-    return attention(q, *block, causal="top_left" if causal and owner == dist.get_rank() else None)
+    out, lse = attention(q, *block, causal="top_left" if causal and owner == dist.get_rank() else None)
+    return out, lse
 
 
 def pass_on(tensors: list[Tensor], length: int) -> tuple[list[Tensor], list[dist.Work]]:

@@ -76,5 +76,6 @@ def entries() -> list[Entry]:
         inputs, outputs = ([Operand(**it) for it in entry[side]] for side in ("inputs", "outputs"))
         inputs.sort(key=lambda it: it.is_optional)
         keywords = [Keyword(**it) for it in entry["keywords"]]
-        found.append(Entry(**entry | {"inputs": inputs, "outputs": outputs, "keywords": keywords}))
+        entry.update(inputs=inputs, outputs=outputs, keywords=keywords)
+        found.append(Entry(**entry))
     return found

@@ -26,7 +26,7 @@ _NAMES = {
 _DTYPES: dict[str, torch.dtype] = {ours.lower(): getattr(torch, theirs) for ours, theirs in _NAMES.items()}
 
 
-def dtype_name(dtype: torch.dtype, argument: str) -> str:
+def dtype_name(dtype: torch.dtype, argument: str = "dtype") -> str:
     """What wave calls the type of an argument."""
     for name, known in _DTYPES.items():
         if known == dtype:
