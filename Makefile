@@ -4,11 +4,11 @@ CARGO = prefix=$$(scripts/setup.sh) && \
 
 # The macros' tests go apart: their dependencies change what the build scripts use, and so would build MLIR's bindings
 # a second time.
-MOST = --workspace --exclude wave-macros
+MOST = --workspace --exclude wave-macros --exclude wave-candle
 # They run only tiny kernels, so what they build again need not be optimised.
 MACROS = --package wave-macros $(foreach crate,wave-core wave-emulator,--config profile.dev.package.$(crate).opt-level=0)
 
-.PHONY: run test random scaling build lint test-python test-torch check-model check-deploy check-install check-rocm
+.PHONY: run test random scaling build lint test-python test-torch check-model check-candle check-deploy check-install check-rocm
 
 # Compiles attention, runs it on the best device here, and compares it with float64.
 run:
@@ -38,6 +38,7 @@ lint:
 		$(CARGO) clippy $(MOST) --all-targets --features examples/generate,wave-tests/lint-deploy -- -D warnings
 	@cp Cargo.lock fuzz && $(CARGO) clippy --manifest-path fuzz/Cargo.toml --no-default-features \
 		--target-dir "$${CARGO_TARGET_DIR:-target}" -- -D warnings
+	@$(CARGO) clippy --package wave-candle --all-targets -- -D warnings
 	@$(CARGO) clippy --package wave-macros --all-targets -- -D warnings
 
 test-python:
@@ -49,10 +50,15 @@ test-torch:
 	@$(CARGO) build $(MOST) --all-targets
 	@scripts/check-python.sh --torch
 
-# Compares the example `generate` with Transformers, on the real model.
+# Compares the example `generate` with Transformers, on a tiny model of each family and on a real one.
 check-model:
 	@$(CARGO) build $(MOST) --features examples/generate --bin generate
+	@"$$(scripts/python-with.sh torch)" bench/accuracy/model_families.py "$${CARGO_TARGET_DIR:-target}/debug/generate"
 	@"$$(scripts/python-with.sh torch)" bench/accuracy/language_model.py "$${CARGO_TARGET_DIR:-target}/debug/generate"
+
+# Tests wave-candle in the emulator, or with ARGS='--features cuda' on a GPU.
+check-candle:
+	@$(CARGO) test --package wave-candle $(ARGS)
 
 # Builds and runs deploy/, the program that launches from a bundle, and checks that it has no LLVM.
 check-deploy:

@@ -91,6 +91,9 @@ mod docs {
     #[doc = include_str!("../../docs/gradients.md")]
     struct Gradients;
 
+    #[doc = include_str!("../../docs/devices.md")]
+    struct Devices;
+
     #[doc = include_str!("../../docs/report.md")]
     struct Report;
 

@@ -1,4 +1,4 @@
-//! Generates text with a Llama-family model, on wave's kernels.
+//! Generates text with Llama 3, Mistral, Qwen 2.5 or Qwen 3, on wave's kernels.
 
 mod download;
 mod text;
@@ -10,9 +10,9 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Instant;
 use text::{Printer, Text};
-use wave::{DType, Device, Error, Float, Result, bf16, f16};
+use wave::{DType, Device, Error, Float, Number, Result, bf16, f16};
 
-/// Generates text with a Llama-family model, on wave's kernels.
+/// Generates text with Llama 3, Mistral, Qwen 2.5 or Qwen 3, on wave's kernels.
 #[derive(Parser)]
 struct Options {
     /// What to ask. Several prompts run as one batch
@@ -33,6 +33,12 @@ struct Options {
     /// 0 takes the likeliest token each time
     #[arg(long, default_value_t = 0.0, value_parser = temperature)]
     temperature: f32,
+    /// Draw only from so many of the likeliest tokens, or from all if 0
+    #[arg(long, default_value_t = 0)]
+    top_k: i32,
+    /// Of those, draw only from the fewest that have this share
+    #[arg(long, default_value_t = 1.0)]
+    top_p: f32,
     /// Makes a run with a temperature repeatable
     #[arg(long)]
     seed: Option<u64>,
@@ -65,10 +71,17 @@ fn run(options: &Options) -> Result<()> {
     let folder = options.folder.clone().map_or_else(|| download::model(&options.model), Ok)?;
     let config = Config::read(&folder)?;
     match options.dtype.unwrap_or(config.dtype) {
-        DType::BF16 => generate::<bf16>(options, config, &folder),
-        DType::F16 => generate::<f16>(options, config, &folder),
-        DType::F32 => generate::<f32>(options, config, &folder),
+        DType::BF16 => in_type::<bf16>(options, config, &folder),
+        DType::F16 => in_type::<f16>(options, config, &folder),
+        DType::F32 => in_type::<f32>(options, config, &folder),
         other => Err(Error::new(format!("--dtype takes bf16, f16 or f32, not {other}"))),
+    }
+}
+
+fn in_type<T: Float<Accumulator = f32>>(options: &Options, config: Config, folder: &Path) -> Result<()> {
+    match config.is_quantised() {
+        true => generate::<T, u8>(options, config, folder),
+        false => generate::<T, T>(options, config, folder),
     }
 }
 
@@ -79,26 +92,30 @@ struct Answer {
     logits: Vec<f32>,
 }
 
-fn generate<T: Float<Accumulator = f32>>(options: &Options, config: Config, folder: &Path) -> Result<()> {
+fn generate<T: Float<Accumulator = f32>, W: Number>(options: &Options, config: Config, folder: &Path) -> Result<()> {
     let text = Text::open(folder)?;
     let prompts: Vec<_> = options.prompts.iter().map(|it| text.encode(it, options.raw)).collect::<Result<_>>()?;
     let device = options.device.clone().unwrap_or_else(Device::best);
     eprintln!("device: {device}, in {}", T::DTYPE);
-    let model = Llama::<T>::load(&device, config, folder)?;
+    let model = Llama::<T, W>::load(&device, config, folder)?;
 
     let seed = options.seed.unwrap_or_else(|| fastrand::u64(..));
-    let sampling = Sampling { tokens: options.tokens as usize, temperature: options.temperature, seed };
+    let (&Options { temperature, top_k, top_p, .. }, keeps_logits) = (options, options.record.is_some());
+    let sampling = Sampling { tokens: options.tokens as usize, temperature, top_k, top_p, seed, keeps_logits };
     let (mut printer, mut answers) = (Printer::new(&text, prompts.len()), vec![Answer::default(); prompts.len()]);
-    let start = Instant::now();
+    // When each step's first token came.
+    let (start, mut times) = (Instant::now(), Vec::new());
     model.generate(&prompts, sampling, |Step { sequence, token, logits, is_last }| {
-        answers[sequence].tokens.push(token);
-        if options.record.is_some() {
-            answers[sequence].logits.extend(logits);
-        }
+        let answer = &mut answers[sequence];
+        times.extend((answer.tokens.len() == times.len()).then(|| start.elapsed().as_secs_f64()));
+        answer.tokens.push(token);
+        answer.logits.extend(logits.unwrap_or_default());
         printer.add(sequence, token, is_last)
     })?;
-    let tokens: usize = answers.iter().map(|answer| answer.tokens.len()).sum();
-    eprintln!("{tokens} tokens in {:.1} s, compiling included", start.elapsed().as_secs_f64());
+    eprintln!("the first token took {:.2} s, compiling included", times[0]);
+    if let [_, first, .., last] = times[..] {
+        eprintln!("each later step took {:.3} ms", 1e3 * (last - first) / (times.len() - 2) as f64);
+    }
     options.record.iter().try_for_each(|path| record(path, &prompts, &answers))
 }
 

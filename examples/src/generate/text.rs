@@ -43,6 +43,12 @@ impl Text {
         let special = |name: &str| self.settings[name].as_str().or(self.settings[name]["content"].as_str());
         let mut jinja = Environment::new();
         jinja.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
+        // What Transformers gives a template.
+        jinja.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
+        jinja.add_function("raise_exception", |message: String| Err::<(), _>(template_error(message)));
+        jinja.add_function("strftime_now", |format: &str| {
+            jiff::fmt::strtime::format(format, &jiff::Zoned::now()).map_err(template_error)
+        });
         let variables = context! {
             messages => vec![context! { role => "user", content => prompt }],
             add_generation_prompt => true,
@@ -51,6 +57,10 @@ impl Text {
         };
         jinja.render_str(template, variables)
     }
+}
+
+fn template_error(why: impl ToString) -> minijinja::Error {
+    minijinja::Error::new(minijinja::ErrorKind::InvalidOperation, why.to_string())
 }
 
 /// Prints the first unfinished answer as its tokens come, and holds the later ones back until their turn.
