@@ -5,6 +5,7 @@ use crate::device::Resources;
 use crate::device::events::Mark;
 use crate::device::gpu::Stream;
 use crate::memory::Allocation;
+use parking_lot::MutexGuard;
 use smallvec::SmallVec;
 use wave_core::Result;
 
@@ -44,6 +45,14 @@ pub(crate) fn follow(resources: &Resources, earlier: impl Iterator<Item = Stream
     earlier.into_iter().try_for_each(|other| Mark::new(&resources.gpu, other)?.precede(stream))
 }
 
+/// Locks each memory once, in the same order in every thread, and says whether any of its uses writes it.
+pub(crate) fn lock_all<'a>(uses: impl IntoIterator<Item = Use<'a>>) -> SmallVec<[(MutexGuard<'a, Users>, bool); 8]> {
+    let mut uses: SmallVec<[Use; 8]> = uses.into_iter().collect();
+    uses.sort_unstable_by_key(|(memory, writes)| (std::ptr::from_ref(*memory), !writes));
+    uses.dedup_by_key(|(memory, _)| std::ptr::from_ref(*memory));
+    uses.into_iter().map(|(memory, writes)| (memory.lock(), writes)).collect()
+}
+
 /// Calls `work` once the stream of `device` is behind all that conflicts with `uses`. Meanwhile no other thread starts
 /// work on that memory. On a stream of the caller's, the order is the caller's to keep.
 pub(crate) fn in_order<'a, T>(
@@ -55,11 +64,7 @@ pub(crate) fn in_order<'a, T>(
         uses.into_iter().for_each(|(memory, _)| memory.expose());
         return work();
     }
-    // Every thread locks in the same order. Of several uses of one memory, a write is kept.
-    let mut uses: SmallVec<[Use; 8]> = uses.into_iter().collect();
-    uses.sort_unstable_by_key(|(memory, writes)| (std::ptr::from_ref(*memory), !writes));
-    uses.dedup_by_key(|(memory, _)| std::ptr::from_ref(*memory));
-    let mut locked: SmallVec<[_; 8]> = uses.iter().map(|(memory, writes)| (memory.lock(), *writes)).collect();
+    let mut locked = lock_all(uses);
     if let Some(resources) = device.resources() {
         let stream = device.stream();
         follow(resources, locked.iter().flat_map(|(users, writes)| users.conflicts(stream, *writes)), stream)?;

@@ -101,9 +101,11 @@ impl Device {
         refuse_in_capture("time work")?;
         let no_clock = || Error::new(format!("only a GPU can be timed, and `{}` is not one", self.name()));
         let gpu = &self.resources().ok_or_else(no_clock)?.gpu;
+        // Making an event takes the host some time, which is not to count.
+        let end = Mark { gpu: gpu.clone(), raw: gpu.create_event()? };
         let start = Mark::new(gpu, self.stream)?;
         work()?;
-        let end = Mark::new(gpu, self.stream)?;
+        gpu.record(end.raw, self.stream)?;
         end.synchronize()?;
         let milliseconds = gpu.milliseconds_between(start.raw, end.raw)?;
         Ok(Duration::from_secs_f64(f64::from(milliseconds.max(0.0)) / 1e3))

@@ -1,10 +1,10 @@
 //! What the devices on the CPU share: the memory of a launch, and the threads that run it.
 
+use crate::order::lock_all;
 use crate::{AnyTensor, Argument, limits};
 use parking_lot::Mutex;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 use std::fmt::Display;
-use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::Duration;
@@ -27,11 +27,7 @@ pub(super) fn with_host_memory(
     let outputs = arguments.iter().filter(|argument| argument.is_output()).filter_map(Argument::tensor);
     let bytes = outputs.map(|output| (output.layout.count() * output.element_bytes()) as u64);
     limits::check_memory("what this launch writes", bytes.fold(more, u64::saturating_add))?;
-    // Every thread locks in the same order.
-    let mut memories: Vec<_> = arguments.iter().filter_map(|argument| Some(&argument.tensor()?.memory)).collect();
-    memories.sort_by_key(|memory| Arc::as_ptr(memory));
-    memories.dedup_by_key(|memory| Arc::as_ptr(memory));
-    let _locks: Vec<_> = memories.iter().map(|memory| memory.lock()).collect();
+    let _locks = lock_all(arguments.iter().filter_map(Argument::memory_use));
     let lend = |argument: &Argument| {
         let Some(extent) = argument.tensor().map(AnyTensor::extent) else { return HostBytes::None };
         let (start, len) = (extent.start as *mut u8, (extent.end - extent.start) as usize);

@@ -1,6 +1,7 @@
 //! A launch's arguments, and the checks that make them safe to hand to a kernel.
 
 use crate::memory::Allocation;
+use crate::order::Use;
 use crate::{AnyTensor, Device, Tensor};
 use smallvec::SmallVec;
 use std::sync::Arc;
@@ -61,6 +62,10 @@ impl<'a> Argument<'a> {
 
     pub(crate) fn is_output(&self) -> bool {
         matches!(self.0, Kind::Output(_))
+    }
+
+    pub(crate) fn memory_use(&self) -> Option<Use<'a>> {
+        Some((&self.tensor()?.memory, self.is_output()))
     }
 
     /// The same argument, or if it is an output, the tensor that `other` gives.

@@ -92,7 +92,7 @@ impl Plan {
                 }
                 // SAFETY: the workspace is lent to this launch.
                 let queue = |workspace| unsafe { self.queue(device, arguments, stream, workspace, captured) };
-                let uses = arguments.iter().filter_map(|it| Some((&*it.tensor()?.memory, it.is_output())));
+                let uses = arguments.iter().filter_map(Argument::memory_use);
                 in_order(device, uses, || match (self.workspace.is_empty(), captured) {
                     (true, _) => queue(0),
                     (false, false) => resources.lend_workspace(stream, bytes, queue),
