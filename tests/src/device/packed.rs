@@ -198,7 +198,7 @@ fn both_inputs_in_scaled_blocks(device: &Device) -> Outcome {
         kernel.launch(device, (&inputs, &x_scales, &w, &w_scales, &mut out))?;
         let term = |r, c, k| x[r * depth + k] * E2M1[code(c, k)] * (power(r, k / 32, 1) + power(c, k / 32, 2)).exp2();
         expect("out", &out, cells(rows, columns).map(|(r, c)| (0..depth).map(|k| term(r, c, k)).sum::<f64>() + 0.0))?;
-        if device.target() == Target::Gfx950 {
+        if device.name() == "emulator:gfx950" {
             let report = kernel.report(device, (&inputs, &x_scales, &w, &w_scales, &mut out))?.to_string();
             ensure!(report.contains("_F8"), "the inputs were widened:\n{report}");
         }
