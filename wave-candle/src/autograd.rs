@@ -3,20 +3,30 @@
 //! An operation of candle's has one result and at most three inputs. So each output gets a chain of them, in which each link
 //! takes the one before and some of the inputs. The last link launches the backward kernel, and leaves the others their part.
 
-use crate::launch::{Inputs, Output, launch, zeros};
+use crate::launch::{Inputs, Launcher, Output};
+use crate::place::zeros;
 use candle_core::{CpuStorage, CudaStorage, CustomOp3, DType, Error, Layout, Result, Shape, Storage, Tensor, bail};
 use parking_lot::Mutex;
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::thread::{self, ThreadId};
-use wave::AnyGradient;
+use wave::{AnyGradient, Parameter};
 
 /// What the names of a backward kernel's gradients start with.
 const GRADIENT: &str = "grad_";
 
+/// The two kernels of a gradient.
+#[derive(Debug)]
+pub(crate) struct Gradient {
+    pub forward: Launcher,
+    backward: Launcher,
+    /// The backward kernel's arguments that are gradients.
+    gradients: Vec<Parameter>,
+}
+
 /// A forward launch, as its backward pass needs it.
 pub(crate) struct Pass {
-    gradient: wave::Result<AnyGradient>,
+    gradient: wave::Result<Arc<Gradient>>,
     /// Its inputs, and its outputs without their place in the graph.
     values: Mutex<Inputs>,
 }
@@ -40,10 +50,18 @@ enum Role {
     Padding,
 }
 
+impl Gradient {
+    pub fn new(gradient: &AnyGradient) -> wave::Result<Arc<Self>> {
+        let (forward, backward) =
+            (Launcher::new(gradient.forward_kernel())?, Launcher::new(gradient.backward_kernel())?);
+        Ok(Arc::new(Self { forward, backward, gradients: gradient.gradients().into() }))
+    }
+}
+
 impl Pass {
     /// The `outputs` as tensors that know the `tracked` inputs, of which there are some.
     pub fn track(
-        gradient: wave::Result<AnyGradient>,
+        gradient: wave::Result<Arc<Gradient>>,
         inputs: Inputs,
         tracked: &[(String, &Tensor)],
         outputs: Vec<Output>,
@@ -52,7 +70,7 @@ impl Pass {
         let track = |output: Output| {
             let name = output.name.clone();
             let has_gradient = pass.gradient.as_ref().map_or(output.storage.dtype().is_float(), |gradient| {
-                gradient.gradients().iter().any(|it| it.name.strip_prefix(GRADIENT) == Some(&name))
+                gradient.gradients.iter().any(|it| it.name.strip_prefix(GRADIENT) == Some(&name))
             });
             let tensor = if has_gradient { pass.chain(tracked, output)? } else { output.into_tensor() };
             pass.values.lock().insert(name, (&tensor.detach()).into());
@@ -85,13 +103,13 @@ impl Pass {
         let (gradient, mut values) = (self.gradient.clone().map_err(Error::wrap)?, self.values.lock().clone());
         let tensors = values.clone();
         let tensor_of = |name: &str| tensors.get(name.strip_prefix(GRADIENT)?)?.tensor();
-        for parameter in gradient.gradients().iter().filter(|it| !it.output) {
+        for parameter in gradient.gradients.iter().filter(|it| !it.output) {
             let own = tensor_of(&parameter.name).expect("each output is kept");
             let value = if parameter.name[GRADIENT.len()..] == *output { given.clone() } else { own.zeros_like()? };
             values.insert(parameter.name.clone(), (&value).into());
         }
         let shape = |name: &str| tensor_of(name).map(|it| it.shape().clone());
-        let results = launch(gradient.backward_kernel(), given.device(), &values, shape)?;
+        let results = gradient.backward.launch(given.device(), &values, shape)?;
         Ok(results.into_iter().map(|it| (it.name[GRADIENT.len()..].to_owned(), it.into_tensor())).collect())
     }
 }

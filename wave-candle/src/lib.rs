@@ -27,7 +27,7 @@ mod attention;
 mod autograd;
 mod launch;
 mod operation;
+mod place;
 
-pub use attention::{flash_attn, flash_attn_alibi, flash_attn_alibi_windowed, flash_attn_alibi_windowed_softcap};
-pub use attention::{flash_attn_varlen, flash_attn_varlen_windowed, flash_attn_windowed};
+pub use attention::*;
 pub use operation::{Input, Operation};

@@ -75,37 +75,122 @@ fn attention() -> Result<()> {
     Ok(())
 }
 
+type Window = [Option<usize>; 2];
+
+const NO_SLOPES: [f32; 4] = [0.0; 4];
+const SLOPES: [f32; 4] = [0.5, 0.25, 0.125, 0.0];
+
+/// The bias of a window and of ALiBi.
+fn bias([left, right]: Window, slopes: [f32; 4]) -> impl Fn(usize, i64) -> f64 + Copy {
+    move |head, after| {
+        let is_within = |side: Option<usize>, distance| side.is_none_or(|keys| distance <= keys as i64);
+        hidden_unless(is_within(left, -after) && is_within(right, after)) - f64::from(slopes[head]) * after.abs() as f64
+    }
+}
+
 #[test]
 fn windows_slopes_and_a_cap() -> Result<()> {
-    let slopes = [0.5f32, 0.25, 0.125, 0.0];
-    for (left, right) in [(20, 0), (9, 5)] {
+    for window @ [left, right] in [[Some(20), Some(0)], [Some(9), Some(5)]] {
         let ours = |x: &[Tensor]| {
-            let slopes = Tensor::new(&slopes, x[0].device())?;
-            flash_attn_alibi_windowed_softcap(&x[0], &x[1], &x[2], Some(&slopes), SCALE, Some(left), Some(right), 2.0)
+            let slopes = Tensor::new(&SLOPES, x[0].device())?;
+            flash_attn_alibi_windowed_softcap(&x[0], &x[1], &x[2], Some(&slopes), SCALE, left, right, 2.0)
         };
-        let bias = |head: usize, after: i64| {
-            hidden_unless((-(left as i64)..=right as i64).contains(&after))
-                - f64::from(slopes[head]) * after.abs() as f64
-        };
-        compare(&ours, &|x| unfused(x, Some(2.0), bias), SHAPES, DType::F16)?;
+        compare(&ours, &|x| unfused(x, Some(2.0), bias(window, SLOPES)), SHAPES, DType::F16)?;
     }
     Ok(())
 }
 
+/// Where three sequences start and end among the queries, and among the keys.
+const ENDS: [[u32; 4]; 2] = [[0, 37, 38, 100], [0, 37, 120, 190]];
+const PACKED: &[&[usize]] = &[&[100, 4, 32], &[190, 2, 32], &[190, 2, 32]];
+
+fn ends() -> Result<[Tensor; 2]> {
+    Ok([Tensor::new(&ENDS[0], &device())?, Tensor::new(&ENDS[1], &device())?])
+}
+
+/// [`unfused`] within each sequence.
+fn unfused_packed(x: &[Tensor], cap: Option<f64>, bias: impl Fn(usize, i64) -> f64 + Copy) -> Result<Tensor> {
+    let sequence = |s: usize| {
+        let own =
+            |x: &Tensor, ends: [u32; 4]| x.narrow(0, ends[s] as usize, (ends[s + 1] - ends[s]) as usize)?.unsqueeze(0);
+        unfused(&[own(&x[0], ENDS[0])?, own(&x[1], ENDS[1])?, own(&x[2], ENDS[1])?], cap, bias)?.squeeze(0)
+    };
+    Tensor::cat(&(0..3).map(sequence).collect::<Result<Vec<_>>>()?, 0)
+}
+
 #[test]
 fn packed_sequences() -> Result<()> {
-    let ours = |x: &[Tensor]| {
-        let ends = Tensor::new(&[0u32, 37, 100], x[0].device())?;
-        flash_attn_varlen(&x[0], &x[1], &x[2], &ends, &ends, 63, 63, SCALE, true)
+    let [queries, keys] = &ends()?;
+    let causal = |x: &[Tensor]| flash_attn_varlen(&x[0], &x[1], &x[2], queries, keys, 62, 83, SCALE, true);
+    compare(&causal, &|x| unfused_packed(x, None, bias([None, Some(0)], NO_SLOPES)), PACKED, DType::F16)?;
+    let window @ [left, right] = [Some(9), None];
+    let windowed =
+        |x: &[Tensor]| flash_attn_varlen_windowed(&x[0], &x[1], &x[2], queries, keys, 62, 83, SCALE, left, right);
+    compare(&windowed, &|x| unfused_packed(x, None, bias(window, NO_SLOPES)), PACKED, DType::F16)
+}
+
+#[test]
+fn packed_sequences_with_slopes() -> Result<()> {
+    let ([queries, keys], slopes) = (&ends()?, &Tensor::new(&SLOPES, &device())?);
+    let causal =
+        |x: &[Tensor]| flash_attn_varlen_alibi(&x[0], &x[1], &x[2], slopes, queries, keys, 62, 83, SCALE, true);
+    compare(&causal, &|x| unfused_packed(x, None, bias([None, Some(0)], SLOPES)), PACKED, DType::BF16)?;
+    let window @ [left, right] = [Some(9), Some(5)];
+    let windowed = |x: &[Tensor]| {
+        flash_attn_varlen_alibi_windowed(&x[0], &x[1], &x[2], slopes, queries, keys, 62, 83, SCALE, left, right)
     };
-    let theirs = |x: &[Tensor]| {
-        let parts = [(0, 37), (37, 63)].map(|(start, length)| {
-            let own = x.iter().map(|it| it.narrow(0, start, length)?.unsqueeze(0)).collect::<Result<Vec<_>>>()?;
-            unfused(&own, None, |_, after| hidden_unless(after <= 0))?.squeeze(0)
-        });
-        Tensor::cat(&parts.into_iter().collect::<Result<Vec<_>>>()?, 0)
+    compare(&windowed, &|x| unfused_packed(x, None, bias(window, SLOPES)), PACKED, DType::F16)?;
+    let capped = |x: &[Tensor]| {
+        let (q, k, v) = (&x[0], &x[1], &x[2]);
+        flash_attn_varlen_alibi_windowed_softcap(q, k, v, Some(slopes), queries, keys, 62, 83, SCALE, None, None, 2.0)
     };
-    compare(&ours, &theirs, &[&[100, 2, 32][..]; 3], DType::F16)
+    compare(&capped, &|x| unfused_packed(x, Some(2.0), bias([None; 2], SLOPES)), PACKED, DType::F16)
+}
+
+const PAGE: usize = 32;
+/// The pages of the sequences of [`ENDS`]. The first has only two.
+const TABLE: [[u32; 3]; 3] = [[5, 2, 1000], [7, 0, 3], [8, 6, 1]];
+const PAGED: &[&[usize]] = &[&[100, 4, 32], &[9, PAGE, 2, 32], &[9, PAGE, 2, 32]];
+
+/// Where key `n` of sequence `s` is among all the tokens of the pages.
+fn slot(s: usize, n: usize) -> usize {
+    TABLE[s][n / PAGE] as usize * PAGE + n % PAGE
+}
+
+fn paged(x: &[Tensor], [left, right]: Window, cap: Option<f32>) -> Result<Tensor> {
+    let ([queries, keys], table) = (&ends()?, &Tensor::new(&TABLE, &device())?);
+    flash_attn_varlen_paged_windowed(
+        &x[0], &x[1], &x[2], queries, keys, table, None, 62, 83, SCALE, left, right, PAGE, cap,
+    )
+}
+
+#[test]
+fn pages() -> Result<()> {
+    let slots = (0..3).flat_map(|s| (0..ENDS[1][s + 1] - ENDS[1][s]).map(move |n| slot(s, n as usize) as u32));
+    let slots = Tensor::from_iter(slots, &Device::Cpu)?;
+    let packed = |pages: &Tensor| pages.flatten_to(1)?.index_select(&slots, 0);
+    for (window, cap) in [([None, Some(0)], None), ([None; 2], Some(2.0)), ([Some(9), Some(5)], None)] {
+        let theirs = |x: &[Tensor]| {
+            unfused_packed(&[x[0].clone(), packed(&x[1])?, packed(&x[2])?], cap.map(f64::from), bias(window, NO_SLOPES))
+        };
+        compare(&|x| paged(x, window, cap), &theirs, PAGED, DType::F16)?;
+    }
+    Ok(())
+}
+
+/// A server gives the pages that have left a window to other sequences.
+#[test]
+fn what_no_query_sees_may_be_anything() -> Result<()> {
+    let make = |(shape, seed): (&&[usize], u64)| random(shape, seed)?.to_dtype(DType::F16)?.to_device(&device());
+    let clean = PAGED.iter().zip(1..).map(make).collect::<Result<Vec<_>>>()?;
+    // The one query of the second sequence sees the keys 73 to 82.
+    let mut poison = vec![0f32; 9 * PAGE];
+    (0..73).chain(83..3 * PAGE).for_each(|n| poison[slot(1, n)] = f32::NAN);
+    let poison = Tensor::from_vec(poison, (9, PAGE, 1, 1), &device())?.to_dtype(DType::F16)?;
+    let spoiled = [clean[0].clone(), clean[1].broadcast_add(&poison)?, clean[2].broadcast_add(&poison)?];
+    let result = |x: &[Tensor]| paged(x, [Some(9), Some(0)], None)?.to_dtype(DType::F32)?.to_vec3::<f32>();
+    assert!(result(&spoiled)? == result(&clean)?);
+    Ok(())
 }
 
 dims!(M, N);
@@ -179,7 +264,12 @@ fn mistakes() -> Result<()> {
     refused(operation.apply(&[1.0.into()]), "no tensor");
     refused(operation.apply(&[(&x.to_dtype(DType::F16)?).into()]), "must be f32, and it is f16");
     refused(operation.apply(&[(&x.flatten_all()?).into()]), "must be of shape [M, N]");
-    refused(flash_attn_varlen_windowed(&x, &x, &x, &x, &x, 1, 1, 1.0, Some(3), None), "must be causal");
+    let pages = &Tensor::zeros((2, PAGE, 1, 8), DType::F32, &device())?;
+    let paged = |prefixes, page| {
+        flash_attn_varlen_paged_windowed(&x, pages, pages, &x, &x, &x, prefixes, 1, 1, 1.0, None, None, page, None)
+    };
+    refused(paged(Some(&x), PAGE), "`mm_prefix_ranges` is not implemented");
+    refused(paged(None, 16), "is 16, and a page of `k` has 32 tokens");
     let top_k = wave_kernels::top_k::<f32>();
     refused(Operation::new(&top_k).apply(&[(&x).into()]), "`K`");
     let outputs =
