@@ -1,6 +1,8 @@
 //! What the launcher needs from a vendor's driver.
 
 use parking_lot::RwLock;
+use std::ffi::CString;
+use std::fmt;
 use std::sync::Arc;
 use wave_core::compiled::{Dispatch, Variant};
 use wave_core::{DType, Error, Result, Target};
@@ -117,6 +119,17 @@ pub(crate) struct Call<'a> {
     /// The arguments as the entry point reads them, and where each starts.
     pub arguments: &'a [u8],
     pub offsets: &'a [usize],
+}
+
+impl fmt::Display for Call<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "`{}` as {} workgroups of {} threads", self.dispatch.entry, self.workgroups, self.dispatch.threads)
+    }
+}
+
+/// The name by which a driver finds a dispatch's entry point.
+pub(super) fn entry_name(dispatch: &Dispatch) -> Result<CString> {
+    CString::new(&*dispatch.entry).map_err(|_| Error::new("an entry point's name holds a NUL"))
 }
 
 /// All of a tensor map but the tensor's address. The first axis has a stride of 1.

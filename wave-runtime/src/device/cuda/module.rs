@@ -2,7 +2,7 @@
 
 use super::driver::{self, check};
 use super::{Cuda, text};
-use crate::device::gpu::{Call, MapDescription, Module, Stream};
+use crate::device::gpu::{Call, MapDescription, Module, Stream, entry_name};
 use cudarc::driver::sys::{self, CUfunction_attribute as FunctionAttribute};
 use smallvec::SmallVec;
 use std::ffi::{CString, c_void};
@@ -55,7 +55,7 @@ impl Loaded {
 
     fn entry(&self, dispatch: &Dispatch) -> Result<(sys::CUfunction, u32)> {
         let &Dispatch { ref entry, threads, shared_bytes, cluster, .. } = dispatch;
-        let name = CString::new(&**entry).map_err(|_| Error::new("an entry point's name holds a NUL"))?;
+        let name = entry_name(dispatch)?;
         let (mut function, mut count) = (null_mut(), 0);
         // SAFETY: the module is live and its context current; each call writes only to the variable it is given.
         unsafe {
@@ -165,7 +165,6 @@ impl Module for Loaded {
 
     unsafe fn launch(&self, call: &Call, stream: Stream) -> Result<()> {
         let _current = self.gpu.enter()?;
-        let &Dispatch { ref entry, threads, starts_early, .. } = call.dispatch;
         let pointer = |&offset: &usize| call.arguments[offset..].as_ptr() as *mut c_void;
         let mut arguments: SmallVec<[_; 64]> = call.offsets.iter().map(pointer).collect();
         let (function, grid, arguments) = (self.entries[call.entry].0, call.workgroups, arguments.as_mut_ptr());
@@ -173,9 +172,9 @@ impl Module for Loaded {
         let mut early: sys::CUlaunchAttribute = unsafe { std::mem::zeroed() };
         early.id = sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
         early.value.programmaticStreamSerializationAllowed = 1;
-        let config = launch_config(call.dispatch, grid, stream.raw(), starts_early.then_some(&mut early));
+        let config = launch_config(call.dispatch, grid, stream.raw(), call.dispatch.starts_early.then_some(&mut early));
         // SAFETY: by the caller's promise. The driver copies the arguments before it returns.
         let status = unsafe { driver::cuLaunchKernelEx(&config, function, arguments, null_mut()) };
-        check(status, format_args!("launching `{entry}` as {grid} workgroups of {threads} threads"))
+        check(status, format_args!("launching {call}"))
     }
 }
