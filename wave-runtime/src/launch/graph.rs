@@ -154,14 +154,15 @@ impl Step {
 
     fn workspace_bytes(&self) -> usize {
         let Self::Launch { work: Work::Planned(plan, _), arguments, .. } = self else { return 0 };
-        plan.workspace_bytes(&Kept::lend(arguments))
+        plan.buffers(&Kept::lend(arguments)).bytes()
     }
 
     fn queue(&self, gpu: &dyn Gpu, stream: Stream, workspace: u64) -> Result<()> {
         match self {
             Self::Launch { work: Work::Planned(plan, _), device, arguments } => {
+                let arguments = &Kept::lend(arguments);
                 // SAFETY: the workspace is as large as any step needs, and the steps run one after another.
-                unsafe { plan.queue(device, &Kept::lend(arguments), stream, workspace, true) }
+                unsafe { plan.queue(device, arguments, stream, workspace, &plan.buffers(arguments), true) }
             }
             Self::Launch { .. } => unreachable!("a GPU interprets nothing"),
             Self::Clear { bytes: 0, .. } => Ok(()),

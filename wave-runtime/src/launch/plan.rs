@@ -29,6 +29,9 @@ pub(super) struct Plan {
     on_trial: AtomicU32,
 }
 
+/// The size of each buffer in one launch's workspace.
+pub(super) struct Buffers(SmallVec<[usize; 4]>);
+
 /// One dispatch.
 struct Step {
     workgroups: Expr,
@@ -72,26 +75,24 @@ impl Plan {
         Values { lengths: &self.lengths, tiles: &self.code.variant.tiles, arguments }
     }
 
-    fn workspace_sizes(&self, values: &Values) -> SmallVec<[usize; 4]> {
-        self.workspace.iter().map(|bytes| bytes.eval(values).to_i64().clamp(0, 1 << 48) as usize).collect()
-    }
-
-    pub fn workspace_bytes(&self, arguments: &[Argument]) -> usize {
-        end_of(&self.workspace_sizes(&self.values(arguments)))
+    pub fn buffers(&self, arguments: &[Argument]) -> Buffers {
+        let values = self.values(arguments);
+        Buffers(self.workspace.iter().map(|bytes| bytes.eval(&values).to_i64().clamp(0, 1 << 48) as usize).collect())
     }
 
     /// Runs or queues the dispatches, for checked arguments like those that the plan was made for.
     pub fn run(&self, signature: &Signature, device: &Device, arguments: &[Argument]) -> Result<()> {
+        let buffers = self.buffers(arguments);
         match (device.engine(), &*self.loaded) {
             (Engine::Gpu(resources), _) => resources.gpu.entered(&mut || {
-                let (gpu, stream, bytes) = (&*resources.gpu, device.stream(), self.workspace_bytes(arguments));
+                let (gpu, stream, bytes) = (&*resources.gpu, device.stream(), buffers.bytes());
                 let captured = device.has_foreign_stream() && gpu.is_capturing(stream)?;
                 if captured {
                     // Nothing tells when the caller's graph is gone, so its code stays loaded for good.
                     self.kept.call_once(|| std::mem::forget(self.loaded.clone()));
                 }
                 // SAFETY: the workspace is lent to this launch.
-                let queue = |workspace| unsafe { self.queue(device, arguments, stream, workspace, captured) };
+                let queue = |workspace| unsafe { self.queue(device, arguments, stream, workspace, &buffers, captured) };
                 let uses = arguments.iter().filter_map(Argument::memory_use);
                 in_order(device, uses, || match (self.workspace.is_empty(), captured) {
                     (true, _) => queue(0),
@@ -101,10 +102,9 @@ impl Plan {
             }),
             (Engine::Emulator(emulator), Loaded::Emulator(code)) => {
                 let values = self.values(arguments);
-                let sizes = self.workspace_sizes(&values);
                 let tensor = &|param: Param| emulator::address(param.index(), address(arguments, param));
                 let places = Places { tensor, workspace: &|i| emulator::address(arguments.len() + i, 0), module: None };
-                emulator.session(code, signature, arguments, &sizes, |session| {
+                emulator.session(code, signature, arguments, &buffers.0, |session| {
                     self.dispatch(
                         device.target(),
                         &values,
@@ -121,23 +121,23 @@ impl Plan {
     /// Queues the dispatches on a stream of the GPU `device`. What a `captured` kernel prints is lost.
     ///
     /// # Safety
-    /// They alone use the [`workspace_bytes`](Self::workspace_bytes) at `workspace` while they run.
+    /// `buffers` are those of these arguments, and nothing else uses their bytes at `workspace` while the dispatches run.
     pub unsafe fn queue(
         &self,
         device: &Device,
         arguments: &[Argument],
         stream: Stream,
         workspace: u64,
+        buffers: &Buffers,
         captured: bool,
     ) -> Result<()> {
         let (Some(gpu), Loaded::Gpu(module)) = (device.gpu(), &*self.loaded) else {
             unreachable!("a plan is kept by the device that it was made for")
         };
         let values = self.values(arguments);
-        let sizes = self.workspace_sizes(&values);
         let places = Places {
             tensor: &|param| address(arguments, param),
-            workspace: &|i| workspace + end_of(&sizes[..i]) as u64,
+            workspace: &|i| workspace + buffers.start(i) as u64,
             module: Some(&**module),
         };
         let launch = |call: &Call| {
@@ -186,13 +186,19 @@ impl Plan {
     }
 }
 
-fn address(arguments: &[Argument], param: Param) -> u64 {
-    arguments[param.index()].tensor().map_or(0, |tensor| tensor.start())
+impl Buffers {
+    /// The size of the whole workspace.
+    pub fn bytes(&self) -> usize {
+        self.start(self.0.len())
+    }
+
+    fn start(&self, buffer: usize) -> usize {
+        self.0[..buffer].iter().map(|size| size.next_multiple_of(WORKSPACE_ALIGNMENT)).sum()
+    }
 }
 
-/// Where the next buffer of a workspace starts, after those of these `sizes`.
-fn end_of(sizes: &[usize]) -> usize {
-    sizes.iter().map(|size| size.next_multiple_of(WORKSPACE_ALIGNMENT)).sum()
+fn address(arguments: &[Argument], param: Param) -> u64 {
+    arguments[param.index()].tensor().map_or(0, |tensor| tensor.start())
 }
 
 /// The workgroups to start, if the target can.
