@@ -142,18 +142,19 @@ fn variants(definition: &Definition, overrides: &Constraints, target: Target) ->
             requests.push((reach, new));
         }
     }
-    // Constraints that were tuned for aligned tensors may not fit others, which then get the kernel's own.
-    let mut sizes = Constraints::new();
+    // Constraints that were tuned for aligned tensors may not fit others, which then get the kernel's own. Those that say
+    // what the code must do, and not how, still hold.
+    let mut binding = Constraints::new();
     for (name, value) in overrides.entries() {
-        if name == "dynamic" || name.starts_with("size.") {
-            sizes.set(&name, &value)?;
+        if name == "dynamic" || name == "deterministic" || name.starts_with("size.") {
+            binding.set(&name, &value)?;
         }
     }
     let variants = in_order(requests.par_iter().map(|(reach, wanted)| {
         compiled::on_demand(wanted).or_else(|why| match *reach {
             Reach::USUAL => Err(why),
             _ if why.is_shortage() => Err(why),
-            _ => request(&sizes, *reach).and_then(|plain| compiled::on_demand(&plain)).map_err(|_| why),
+            _ => request(&binding, *reach).and_then(|plain| compiled::on_demand(&plain)).map_err(|_| why),
         })
     }))?;
     warnings::judge(&requests[0].1, &variants[0], true);

@@ -9,7 +9,11 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::process::{Command, Stdio};
 use std::time::Duration;
 use wave::prelude::*;
-use wave::{DType, Emulation};
+use wave::{AnyKernel, DType, Emulation, Wrt};
+use wave_core::compiled::Variant;
+use wave_kernels::attention::{B, D, DV, H, HKV, M, N, Options};
+use wave_runtime::store::Cache;
+use wave_runtime::{Launcher, Reach};
 
 pub fn all() -> Vec<Trial> {
     let trial = |name, test| Folder::trial(format!("storage::{name}"), test);
@@ -21,6 +25,7 @@ pub fn all() -> Vec<Trial> {
         trial("a_signal", a_signal),
         trial("real_disks", real_disks).with_ignored_flag(!can_mount()),
         Trial::test("storage::a_result_of_version_1_is_found", a_result_of_version_1_is_found),
+        Trial::test("storage::one_form_is_compiled_once", one_form_is_compiled_once),
     ]
 }
 
@@ -37,6 +42,27 @@ const FULL: &str = "ulimit -f 2; trap '' XFSZ";
 /// Which file each entry is. One that is compiled again is another.
 fn entries(folder: &Folder) -> Outcome<Vec<u64>> {
     fs::read_dir(folder.path("cache/code"))?.map(|entry| Ok(entry?.metadata()?.ino())).collect()
+}
+
+/// A bundle asks for each backward kernel both with `deterministic` and without.
+fn one_form_is_compiled_once() -> Outcome {
+    let entries = |kernel: AnyKernel, inputs: &[&str], sizes: Constraints| -> Outcome<usize> {
+        let (folder, gradient) = (tempfile::tempdir()?, kernel.gradient(&Wrt::new(inputs.iter().copied()))?);
+        let (cache, definition) = (Cache::new(folder.path(), 1 << 20), gradient.backward_kernel().definition()?);
+        for constraints in [sizes.clone(), sizes.deterministic(true)] {
+            let request = Launcher::ahead_of_time(&definition, &constraints, Target::Sm90a, Reach::USUAL)?;
+            let (facts, (tiles, code, workspace, dispatches)) = (request.facts.clone(), Default::default());
+            cache.obtain("build", &request, || Ok(Variant { facts, tiles, code, workspace, dispatches }))?;
+        }
+        Ok(cache.usage().entries)
+    };
+    let of_norm = entries(wave_kernels::rms_norm::<f16>().erased(), &["x", "weight"], Constraints::new())?;
+    ensure!(of_norm == 1, "the norm's one form has {of_norm} entries");
+    let heads = Constraints::new().size(B, 4).size(H, 16).size(HKV, 16).size(D, 128).size(DV, 128);
+    let attention = wave_kernels::attention::<f16>(Options::default()).erased();
+    let of_attention = entries(attention, &["q", "k", "v"], heads.size(M, 4096).size(N, 4096))?;
+    ensure!(of_attention == 2, "attention's two forms have {of_attention} entries");
+    Ok(())
 }
 
 fn processes_share_the_cache(folder: &Folder) -> Outcome {

@@ -15,7 +15,7 @@ use wave_core::{Constraints, Definition, Problem, Result, Target};
 pub struct Specialised {
     /// The IR.
     pub kernel: Arc<Kernel>,
-    /// The caller's constraints over the kernel's own.
+    /// The caller's constraints over the kernel's own, less `deterministic`, which the IR already meets.
     pub settings: Settings,
     /// The tile sizes.
     pub tiling: Tiling,
@@ -73,6 +73,8 @@ pub(super) fn specialise(
 
     let fixed = hide(&lengths, &dynamic);
     let kernel = definition.arranged(&settings, target, &fixed)?;
+    // This has chosen the kernel's form, and says no more. Without it, two requests for one form share their code.
+    let settings = Settings { deterministic: None, ..settings };
     let moved = kernel.with_moves(&fixed).filter(|moved| Tiling::choose(moved, &settings, target, &fixed).is_ok());
     let kernel = moved.map_or_else(|| kernel.clone(), Arc::new);
 
