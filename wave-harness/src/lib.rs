@@ -8,6 +8,7 @@ pub mod files;
 pub mod host;
 pub mod job;
 pub mod launch_file;
+mod names;
 pub mod oracle;
 mod pass;
 pub mod recipe;

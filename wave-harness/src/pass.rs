@@ -1,5 +1,6 @@
 //! The settings `forward` and `backward`, which put one of the kernels of a gradient in a kernel's place.
 
+use crate::names::spelled;
 use wave::{AnyGradient, AnyKernel, Constraints, Error, Result, Wrt};
 use wave_core::gradient::GRADIENT_PREFIX;
 
@@ -25,7 +26,7 @@ impl Pass {
     /// written `by_hand` gives all the gradients that it has, whichever were asked for.
     pub fn of(&self, kernel: &AnyKernel, by_hand: Option<AnyKernel>, constraints: Constraints) -> Result<AnyKernel> {
         let names: Vec<_> = kernel.parameters()?.into_iter().map(|parameter| parameter.name).collect();
-        let mut inputs = self.inputs.iter().map(|word| crate::recipe::spelled(word, &names).unwrap_or(word));
+        let mut inputs = self.inputs.iter().map(|word| spelled(word, &names).unwrap_or(word));
         let gradient = match by_hand {
             None => kernel.gradient(&Wrt::new(inputs))?,
             Some(backward) => {

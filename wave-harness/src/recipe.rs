@@ -2,6 +2,7 @@
 
 use crate::catalog::Registered;
 use crate::job::{Job, Scalars, describe};
+use crate::names::{Names, spelled};
 use crate::pass::Pass;
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -15,6 +16,8 @@ pub struct Recipe {
     source: Source,
     /// The dims of its tensors.
     dims: Vec<String>,
+    /// A kernel that is compiled already has none, and takes no constraint.
+    names: Result<Arc<Names>>,
     /// Those of a registered kernel are its scalars.
     settings: Vec<(String, String)>,
     sizes: BTreeMap<String, u32>,
@@ -35,9 +38,8 @@ impl Recipe {
     /// later pair wins.
     pub fn new(kernel: &str, pairs: &[(String, String)]) -> Result<Self> {
         let entry = registry::find(kernel)?;
-        let parameters = entry.build(&[("", ""); 0])?.kernel.parameters()?;
         let settings: Vec<_> = entry.settings.iter().map(|setting| setting.name.to_owned()).collect();
-        Self::bare(Source::Library(entry), &parameters).with_pairs(&settings, pairs)
+        Self::bare(Source::Library(entry), &entry.with_defaults()?)?.with_pairs(&settings, pairs)
     }
 
     /// As [`new`](Self::new), for one of a program's own kernels.
@@ -45,7 +47,8 @@ impl Recipe {
         let parameters = registered.kernel.parameters()?;
         let scalars = parameters.iter().filter(|parameter| parameter.dims.is_none());
         let scalars: Vec<_> = scalars.map(|scalar| scalar.name.clone()).collect();
-        let usual = Self::bare(Source::Own(registered.clone()), &parameters).with_usual(&scalars, &registered.usual);
+        let usual =
+            Self::bare(Source::Own(registered.clone()), &registered.kernel)?.with_usual(&scalars, &registered.usual);
         let usual = usual.map_err(|why| {
             let error = Error::new(format!("in the usual values of `{}`: {}", registered.name, why.message()));
             why.advice().into_iter().fold(error, Error::help)
@@ -53,13 +56,14 @@ impl Recipe {
         usual.with_pairs(&scalars, pairs)
     }
 
-    fn bare(source: Source, parameters: &[Parameter]) -> Self {
+    fn bare(source: Source, kernel: &AnyKernel) -> Result<Self> {
+        let names = Names::of(kernel, matches!(source, Source::Library(_))).map(Arc::new);
         let mut dims: Vec<_> =
-            parameters.iter().flat_map(|parameter| parameter.dims.iter().flatten().cloned()).collect();
+            kernel.parameters()?.into_iter().filter_map(|parameter| parameter.dims).flatten().collect();
         dims.sort();
         dims.dedup();
         let (settings, sizes, usual_sizes, constraints, pass) = Default::default();
-        Self { source, dims, settings, sizes, usual_sizes, constraints, pass }
+        Ok(Self { source, dims, names, settings, sizes, usual_sizes, constraints, pass })
     }
 
     fn with_usual(self, scalars: &[String], text: &str) -> Result<Self> {
@@ -101,29 +105,7 @@ impl Recipe {
 
     /// A constraint of this kernel, from text in any letter case.
     pub fn constraint(&self, name: &str, value: &str) -> Result<Constraints> {
-        let kernel = match &self.source {
-            Source::Library(entry) => entry.build(&[("", ""); 0])?.kernel.traced()?,
-            Source::Own(registered) => registered.kernel.traced()?,
-        };
-        let (arguments, tiles) = (kernel.signature.params.iter(), kernel.names.iter());
-        let arguments: Vec<_> = arguments.map(|it| it.name.clone()).chain(tiles.map(|it| it.name.clone())).collect();
-        // The library's further dims and arguments depend on its settings. They are in upper and in lower case.
-        let respell = |word: &str, known: &[String], as_in_library: fn(&str) -> String| match spelled(word, known) {
-            Some(name) => name.to_owned(),
-            None if self.is_of_library() => as_in_library(word),
-            None => word.to_owned(),
-        };
-        let dim = |word: &str| respell(word, &kernel.signature.dims, str::to_uppercase);
-        let argument = |word: &str| respell(word, &arguments, str::to_lowercase);
-        let words = || value.split([',', ' ', '+']);
-        let (name, value) = match (name.split_once('.'), &*name.to_lowercase()) {
-            (Some((kind, name)), _) => (format!("{}.{}", kind.to_lowercase(), dim(name)), value.to_owned()),
-            (_, "dynamic") => ("dynamic".into(), words().map(dim).collect::<Vec<_>>().join(",")),
-            (_, list @ ("shared" | "registers")) => (list.into(), words().map(argument).collect::<Vec<_>>().join(",")),
-            (_, switch) => (switch.into(), value.to_lowercase()),
-        };
-        let mut constraints = Constraints::new();
-        constraints.set(&name, &value).map(|()| constraints)
+        self.names.as_ref().map_err(Error::clone)?.constraint(name, value)
     }
 
     /// The kernel's name.
@@ -214,12 +196,6 @@ impl Recipe {
         };
         Ok(Job { parameters: kernel.parameters()?, kernel, scalars, optional, sizes: self.all_sizes() })
     }
-}
-
-/// The one of `known` that `word` names: as it is spelled, or else in another letter case.
-pub(crate) fn spelled<'a>(word: &str, known: &'a [String]) -> Option<&'a str> {
-    let exact = known.iter().find(|name| *name == word.trim());
-    exact.or_else(|| known.iter().find(|name| name.eq_ignore_ascii_case(word.trim()))).map(String::as_str)
 }
 
 /// The settings of a library kernel that follow from the types of its tensors.

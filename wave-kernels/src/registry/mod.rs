@@ -113,6 +113,11 @@ impl Entry {
         self.settings.iter().find(|setting| setting.name.eq_ignore_ascii_case(name.trim()))
     }
 
+    /// The kernel with its default settings.
+    pub fn with_defaults(&self) -> Result<AnyKernel> {
+        (self.make)(&Given(Vec::new()))
+    }
+
     /// The kernel with its default settings, and with each optional input.
     pub fn with_every_input(&self) -> Result<AnyKernel> {
         let present = |it: &Setting| {
@@ -123,7 +128,7 @@ impl Entry {
 
     /// Each setting that is an element type, with the first tensor that has that type.
     pub fn type_settings(&self) -> Result<Vec<(&'static str, String)>> {
-        let usual = self.build(&[("", ""); 0])?.kernel.parameters()?;
+        let usual = self.with_defaults()?.parameters()?;
         let tensor = |setting: &Setting| match setting.takes {
             Takes::OptionalInput(_) => Some(setting.name.to_owned()),
             Takes::OutputType => usual.iter().find(|it| it.output).map(|it| it.name.clone()),
