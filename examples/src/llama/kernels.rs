@@ -27,7 +27,16 @@ fn weights<T: Float, W: Number>(
     }
     let scales = read(scales.view((N, Groups, Group), (row, Groups)).join((Groups, Group), K));
     let zeros = read(zeros.view((N, Groups, Group), (row, Groups)).join((Groups, Group), K));
-    (read(stored).cast::<u8>().unpack(4, Stored, K).cast::<T>() - zeros.cast::<T>()) * scales
+    dequantised(read(stored).cast::<u8>().unpack(4, Stored, K), zeros, scales)
+}
+
+/// The weights that `codes` of 4 bits stand for.
+fn dequantised<S: Shape, T: Float>(
+    codes: Register<S, u8>,
+    zeros: Register<S, u8>,
+    scales: Register<S, T>,
+) -> Register<S, T> {
+    (codes.cast::<T>() - zeros.cast::<T>()) * scales
 }
 
 #[wave(helper)]
@@ -139,7 +148,7 @@ fn of_experts<T: Float, W: Number, All: Dim, Row: Dim, Depth: Dim, S: Dim, G: Di
     }
     let scales = read(scales.view((E, rows, groups, within), (E, row, groups)).join((groups, within), depth));
     let zeros = read(zeros.view((E, rows, groups, within), (E, row, groups)).join((groups, within), depth));
-    (read(matrix).cast::<u8>().unpack(4, stored, depth).cast::<T>() - zeros.cast::<T>()) * scales
+    dequantised(read(matrix).cast::<u8>().unpack(4, stored, depth), zeros, scales)
 }
 
 /// Turns the queries and keys of `qkv` by their positions, and puts the keys and values in their slots of the cache. With an

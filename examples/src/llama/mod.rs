@@ -4,6 +4,7 @@
 //! sequence, and the host only reads the tokens that come out.
 
 mod batch;
+mod checkpoint;
 mod config;
 mod kernels;
 mod weights;
