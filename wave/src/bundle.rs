@@ -1,7 +1,7 @@
 //! Compiled kernels in one file, for programs that have no compiler.
 
-use crate::kernel::quote_source;
-use crate::{AnyGradient, AnyKernel, Constraints, Error, Result, Target, compiled, warnings};
+use crate::source::quote_source;
+use crate::{AnyGradient, AnyKernel, Constraints, Error, Result, Target, compiler, warnings};
 use rayon::prelude::*;
 use std::fmt;
 use std::path::Path;
@@ -151,10 +151,10 @@ fn variants(definition: &Definition, overrides: &Constraints, target: Target) ->
         }
     }
     let variants = in_order(requests.par_iter().map(|(reach, wanted)| {
-        compiled::on_demand(wanted).or_else(|why| match *reach {
+        compiler::on_demand(wanted).or_else(|why| match *reach {
             Reach::USUAL => Err(why),
             _ if why.is_shortage() => Err(why),
-            _ => request(&binding, *reach).and_then(|plain| compiled::on_demand(&plain)).map_err(|_| why),
+            _ => request(&binding, *reach).and_then(|plain| compiler::on_demand(&plain)).map_err(|_| why),
         })
     }))?;
     warnings::judge(&requests[0].1, &variants[0], true);

@@ -1,7 +1,7 @@
 //! A kernel's gradient: a forward kernel that saves what is needed, and a backward kernel.
 
 use crate::args::Kinds;
-use crate::kernel::quote_source;
+use crate::source::quote_source;
 use crate::{AnyKernel, AnyTensor, Argument, Constraints, Device, Error, Kernel, Parameter, Result, Wrt};
 use std::fmt;
 use std::marker::PhantomData;

@@ -2,12 +2,12 @@
 
 use crate::args::Kinds;
 use crate::report::Report;
+use crate::source::quote_source;
 use crate::{
-    Argument, Compiled, Constraints, DType, Device, Error, Result, Search, Target, Tuning, compiled, warnings,
+    Argument, Compiled, Constraints, DType, Device, Error, Result, Search, Target, Tuning, compiler, warnings,
 };
 use std::fmt;
 use std::marker::PhantomData;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use wave_core::Definition;
 use wave_runtime::{Launcher, Reach};
@@ -116,7 +116,7 @@ impl AnyKernel {
     pub(crate) fn new(definition: Definition, overrides: Constraints) -> Self {
         // SAFETY: the code is the compiler's.
         let launcher =
-            unsafe { Launcher::new(definition.clone(), overrides.clone(), compiled::on_demand, compiled::SIMULATOR) };
+            unsafe { Launcher::new(definition.clone(), overrides.clone(), compiler::on_demand, compiler::SIMULATOR) };
         let launcher = launcher.map(|launcher| Arc::new(launcher.advised_by(warnings::judge)));
         Self { name: definition.name().into(), source: Some((definition, Arc::new(overrides))), launcher }
     }
@@ -231,7 +231,7 @@ impl AnyKernel {
     pub fn explain(&self, target: Target) -> Result<wave_codegen::Explanation> {
         let (definition, overrides) = self.source()?;
         Launcher::ahead_of_time(definition, overrides, target, Reach::USUAL)
-            .and_then(compiled::explain)
+            .and_then(compiler::explain)
             .map_err(quote_source)
     }
 
@@ -243,20 +243,6 @@ impl AnyKernel {
         let compiled = || Error::new(format!("`{}` is compiled already, and has no IR to change or show", self.name));
         self.source.as_ref().map(|(definition, overrides)| (definition, &**overrides)).ok_or_else(compiled)
     }
-}
-
-/// Adds the user's line where the source is at hand.
-#[cold]
-pub(crate) fn quote_source(error: Error) -> Error {
-    error.with_source(read_source)
-}
-
-/// The text of a file that a kernel's location names. Its path is relative to the root of a Cargo workspace, which is
-/// at or above the package that Cargo is running, or the current folder.
-pub fn read_source(file: &str) -> Option<String> {
-    let starts = [std::env::var_os("CARGO_MANIFEST_DIR").map(PathBuf::from), std::env::current_dir().ok()];
-    let mut roots = starts.iter().flatten().flat_map(|start| start.ancestors());
-    roots.find_map(|root: &Path| std::fs::read_to_string(root.join(file)).ok())
 }
 
 impl AsRef<AnyKernel> for AnyKernel {

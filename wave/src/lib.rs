@@ -12,16 +12,19 @@
 pub mod args;
 mod bundle;
 mod compiled;
+#[cfg_attr(not(feature = "jit"), path = "no_compiler.rs")]
+mod compiler;
 mod gradient;
 mod kernel;
+mod source;
 mod warnings;
 
 pub use bundle::Bundle;
 pub use compiled::Compiled;
 pub use gradient::{AnyGradient, Gradient, Saved};
-#[doc(hidden)]
-pub use kernel::read_source;
 pub use kernel::{AnyKernel, Kernel, Parameter};
+#[doc(hidden)]
+pub use source::read_source;
 pub use warnings::set_warnings;
 pub use wave_core::gradient::Wrt;
 pub use wave_core::{Bits, DType, Element, Float, Int, Number};

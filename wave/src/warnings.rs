@@ -1,6 +1,6 @@
 //! The one warning that a kernel may get on standard error.
 
-use crate::kernel::read_source;
+use crate::source::read_source;
 use std::sync::atomic::{AtomicBool, Ordering};
 use wave_core::compiled::Variant;
 use wave_core::report::Remark;
@@ -18,7 +18,7 @@ pub fn set_warnings(enabled: bool) {
 
 /// Warns of what is wrong with `variant`. Its constraints are judged only if it is `new` to this process.
 pub(crate) fn judge(request: &Specialised, variant: &Variant, new: bool) {
-    say(request, || crate::compiled::warnings(request, variant, new));
+    say(request, || crate::compiler::warnings(request, variant, new));
 }
 
 /// Gives `request`'s kernel a warning made of `remarks`, if there are any and it has had none.
