@@ -14,7 +14,7 @@ pub fn write(path: &Path, bytes: &[u8]) -> Result<()> {
 }
 
 /// As [`write`], for contents that are not all in memory at once.
-pub fn write_with(path: &Path, fill: Fill) -> Result<()> {
+pub(crate) fn write_with(path: &Path, fill: Fill) -> Result<()> {
     let is_device = path.starts_with("/dev") && !path.starts_with("/dev/shm");
     if !is_device && !fs::metadata(path).is_ok_and(|file| !file.is_file()) {
         return replace_with(&[(path, fill)]);

@@ -1,28 +1,16 @@
 //! What the library's kernels should give, a row at a time, in plain float64 that shares nothing with them.
 
+mod accuracy;
 mod layers;
+mod operations;
+mod scoring;
 
+pub use accuracy::{Cast, error, tolerance};
 pub use layers::probed_state;
+pub use operations::operations;
 
 use crate::host::{HostTensor, Tensors};
-use std::ops::Range;
-use wave::DType;
-use wave_core::Literal;
-
-/// The options of the attention kernels.
-#[derive(Clone, Copy, Debug, Default)]
-struct Scoring {
-    scale: Option<f64>,
-    softcap: Option<f64>,
-    causal: Option<Causal>,
-    window: Option<usize>,
-}
-
-#[derive(Clone, Copy, Debug)]
-enum Causal {
-    TopLeft,
-    BottomRight,
-}
+use scoring::{Causal, Scoring};
 
 /// Whether [`row`] has a formula for this kernel of the library.
 pub fn has_formula(kernel: &str) -> bool {
@@ -154,86 +142,6 @@ fn paged_row(
     )
 }
 
-/// The largest [`error`] of a row that is right: what rounding the output, and the weights of attention, can cause.
-pub fn tolerance(kernel: &str, input: DType, output: DType) -> f64 {
-    match kernel {
-        // Hopper sums a few fp8 products at a time with about 13 bits.
-        "gemm" | "batched_gemm" | "block_fp8_gemm" if input.is_fp8() => rounding(output).max(1e-3),
-        "gemm" | "batched_gemm" | "softmax" | "rms_norm" | "layer_norm" | "rotary" | "swiglu" => rounding(output),
-        _ if input.is_fp8() => rounding(input).max(rounding(output)),
-        _ => 3.0 * rounding(input).max(rounding(output)),
-    }
-}
-
-/// A bound on the relative error of a result in `dtype`, within its normal range.
-fn rounding(dtype: DType) -> f64 {
-    match dtype {
-        DType::F64 => 1e-12,
-        DType::F32 => 1e-5,
-        DType::F16 => 1e-3,
-        DType::BF16 => 8e-3,
-        DType::F8E4M3 | DType::F8E4M3Fnuz => 7e-2,
-        DType::F8E5M2 | DType::F8E5M2Fnuz => 1.3e-1,
-        _ => 0.0,
-    }
-}
-
-/// The cast that ends a kernel.
-#[derive(Clone, Copy)]
-pub struct Cast {
-    /// The type of the kernel's inputs.
-    pub input: DType,
-    /// That of its output.
-    pub output: DType,
-    /// The largest [`error`] of a row before the cast.
-    pub noise: f64,
-}
-
-impl Cast {
-    /// The [`error`] of a row, given its `exact` values before the cast.
-    ///
-    /// Where a cast does more than round (it wraps, truncates, saturates, overflows or underflows), an element must be
-    /// what the cast makes of the exact value, or of one that is within the noise of it.
-    pub fn error(self, actual: &[f64], exact: &[f64]) -> f64 {
-        /// One element's noise may be several times the mean of its row's.
-        const OUTLIER: f64 = 8.0;
-        let typical = (dot(exact, exact) / exact.len() as f64).sqrt();
-        let slack = if self.input.is_float() { OUTLIER * self.noise * typical } else { 0.0 };
-        let (mut actual, mut expected) = (actual.to_vec(), exact.to_vec());
-        for (actual, expected) in actual.iter_mut().zip(&mut expected) {
-            let (exact, cast) = (*expected, self.apply(*expected));
-            let only_rounds = self.output.is_float() && (cast - exact).abs() <= rounding(self.output) * exact.abs();
-            let is_possible = (self.apply(exact - slack)..=self.apply(exact + slack)).contains(actual);
-            if is_possible && actual.is_infinite() {
-                (*actual, *expected) = (0.0, 0.0);
-            } else if !only_rounds {
-                *expected = if is_possible { *actual } else { cast };
-            }
-        }
-        error(&actual, &expected)
-    }
-
-    fn apply(self, exact: f64) -> f64 {
-        let literal = match self.input {
-            // These are summed in `i32`.
-            DType::I8 | DType::I16 | DType::I32 => Literal::from_i64(self.output, (exact as i64 as i32).into()),
-            DType::I64 => Literal::from_i64(self.output, exact as i64),
-            _ => Literal::from_f64(self.output, exact),
-        };
-        literal.to_f64()
-    }
-}
-
-/// ‖actual − expected‖ / ‖expected‖. It is infinite for a NaN, and for any difference from a row of zeros.
-pub fn error(actual: &[f64], expected: &[f64]) -> f64 {
-    let difference: Vec<_> = actual.iter().zip(expected).map(|(actual, expected)| actual - expected).collect();
-    match dot(&difference, &difference) {
-        distance if !distance.is_finite() || actual.len() != expected.len() => f64::INFINITY,
-        0.0 => 0.0,
-        distance => (distance / dot(expected, expected)).sqrt(),
-    }
-}
-
 fn dot(a: &[f64], b: &[f64]) -> f64 {
     a.iter().zip(b).map(|(a, b)| a * b).sum()
 }
@@ -257,99 +165,4 @@ fn weighted_mean(scored: impl Iterator<Item = (f64, Vec<f64>)>, width: usize) ->
 
 fn number(settings: &[(String, String)], name: &str) -> Option<f64> {
     settings.iter().rfind(|setting| setting.0 == name)?.1.trim().parse().ok()
-}
-
-impl Scoring {
-    /// The library has refused any setting that is not well formed.
-    fn read(settings: &[(String, String)]) -> Self {
-        let text =
-            |name: &str| settings.iter().rfind(|setting| setting.0 == name).map(|setting| setting.1.to_lowercase());
-        let causal = match text("causal").as_deref() {
-            Some("top_left") => Some(Causal::TopLeft),
-            Some("bottom_right") => Some(Causal::BottomRight),
-            _ => None,
-        };
-        let number = |name| number(settings, name);
-        Self {
-            scale: number("scale"),
-            softcap: number("softcap").filter(|cap| *cap != 0.0),
-            causal,
-            window: number("window").map(|n| n as usize),
-        }
-    }
-
-    /// The keys that a query sees.
-    fn visible(&self, query: usize, queries: usize, keys: usize) -> Range<usize> {
-        let end = match self.causal {
-            None => return 0..keys,
-            Some(Causal::TopLeft) => query + 1,
-            Some(Causal::BottomRight) => (query + 1 + keys).saturating_sub(queries),
-        };
-        self.window.map_or(0, |window| end.saturating_sub(window))..end.min(keys)
-    }
-
-    fn pairs(&self, queries: usize, keys: usize) -> usize {
-        (0..queries).map(|query| self.visible(query, queries, keys).len()).sum()
-    }
-
-    fn score(&self, q: &[f64], k: &[f64]) -> f64 {
-        let score = dot(q, k) * self.scale.unwrap_or((q.len() as f64).sqrt().recip());
-        self.softcap.map_or(score, |cap| cap * (score / cap).tanh())
-    }
-}
-
-/// The floating-point operations that a launch needs, where its speed is counted in those and not in bytes.
-pub fn operations(kernel: &str, settings: &[(String, String)], inputs: &Tensors) -> Option<f64> {
-    let shape = |name: &str| inputs[name].shape.iter().map(|&len| len as f64).collect::<Vec<_>>();
-    match kernel {
-        "moe" | "mxfp4_moe" => {
-            Some(3.0 * shape("x").iter().product::<f64>() * shape("experts")[1] * shape("gate_up")[1])
-        }
-        "gemm" | "int4_gemm" | "mxfp4_gemm" | "block_fp8_gemm" => {
-            Some(2.0 * shape("a").iter().product::<f64>() * shape("b")[0])
-        }
-        "vanilla_attention" => {
-            let (q, v) = (shape("q"), shape("v"));
-            Some(2.0 * q[0] * q[1] * v[2] * (q[2] + v[1]))
-        }
-        "batched_gemm" => Some(2.0 * shape("a").iter().product::<f64>() * shape("b")[1]),
-        "varlen_attention" => {
-            let lengths =
-                |name: &str| inputs[name].values(&[]).windows(2).map(|w| (w[1] - w[0]) as usize).collect::<Vec<_>>();
-            let (scoring, q, v) = (Scoring::read(settings), shape("q"), shape("v"));
-            let sequences = lengths("cu_seqlens_q").into_iter().zip(lengths("cu_seqlens_k"));
-            let pairs: usize = sequences.map(|(queries, keys)| scoring.pairs(queries, keys)).sum();
-            Some(2.0 * q[1] * pairs as f64 * (q[2] + v[2]))
-        }
-        "attention" | "fp8_attention" | "alibi_attention" => {
-            let (scoring, q, v) = (Scoring::read(settings), shape("q"), shape("v"));
-            let pairs = scoring.pairs(q[2] as usize, v[2] as usize);
-            Some(2.0 * q[0] * q[1] * pairs as f64 * (q[3] + v[3]))
-        }
-        _ => None,
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_cast_allows_only_what_it_would_give() {
-        const INFINITY: f64 = f64::INFINITY;
-        for (input, output, exact, right, wrong) in [
-            (DType::I8, DType::I8, 300.0, 44.0, [127.0, 45.0]),
-            (DType::I8, DType::F16, 7e4, INFINITY, [65504.0, -INFINITY]),
-            (DType::F16, DType::F16, 6e4, 6e4, [INFINITY, f64::NAN]),
-            (DType::F16, DType::I8, 300.0, 127.0, [44.0, 126.0]),
-            (DType::F16, DType::I32, -2.7, -2.0, [-3.0, -1.0]),
-            (DType::F16, DType::I32, 3.000_001, 2.0, [1.0, 4.0]),
-            (DType::F8E4M3, DType::F8E4M3, 1e3, 448.0, [384.0, f64::NAN]),
-            (DType::F16, DType::F8E4M3, 1e-4, 0.0, [0.001_953_125, 1.0]),
-        ] {
-            let cast = Cast { input, output, noise: 1e-5 };
-            let passes = |actual| cast.error(&[actual], &[exact]) <= tolerance("gemm", input, output);
-            assert!(passes(right) && !wrong.into_iter().any(passes), "{exact} from {input} to {output}");
-        }
-    }
 }
