@@ -100,7 +100,7 @@ impl<'a, A: Float> Attention<'a, A> {
     }
 
     /// The same, for products of queries and keys and for values that are computed in any way, such as from a quantised cache.
-    pub fn over_products<T: Float>(
+    pub(super) fn over_products<T: Float>(
         self,
         products: impl Fn() -> Scores<A>,
         values: impl Fn() -> Register<(B, HKV, N, DV), T>,

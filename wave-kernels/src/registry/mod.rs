@@ -1,6 +1,10 @@
 //! The library's kernels by name, with their settings as text, for the command and the Python package. It may
 //! change in any release.
 
+// First, for its macros.
+#[macro_use]
+mod make;
+
 mod entries;
 
 pub use entries::ALL;
@@ -167,18 +171,17 @@ impl Entry {
         if let Some(instruction) = given.text("mma") {
             kernel = kernel.with(Constraints::new().mma(instruction.parse()?));
         }
-        let scale = given.number("scale", "a finite number", |scale: &f64| (*scale as f32).is_finite())?;
+        let scale = given.finite("scale")?;
         let epsilon = given.not_negative("epsilon")?.unwrap_or(EPSILON);
         let base = given.number("base", "a number above 0", |base: &f64| (*base as f32).is_normal() && *base > 0.0)?;
-        let window = entries::decoding_options(&given)?;
+        let window = make::decoding_options(&given)?;
         let top_k = given.number("top_k", "a whole number that is not negative", |count: &i32| *count >= 0)?;
         let top_p = given.number("top_p", "a number above 0 and at most 1", |p: &f64| *p as f32 > 0.0 && *p <= 1.0)?;
         // A scalar passes through an `f64`.
         let seed = given.number("seed", "a whole number from 0 to 2^53", |seed: &u64| *seed <= 1 << 53)?;
-        let cache_scale = |name| given.number(name, "a finite number", |scale: &f64| (*scale as f32).is_finite());
         let others = [
-            ("k_scale", cache_scale("k_scale")?.unwrap_or(1.0)),
-            ("v_scale", cache_scale("v_scale")?.unwrap_or(1.0)),
+            ("k_scale", given.finite("k_scale")?.unwrap_or(1.0)),
+            ("v_scale", given.finite("v_scale")?.unwrap_or(1.0)),
             ("temperature", given.not_negative("temperature")?.unwrap_or(1.0)),
             ("top_k", top_k.unwrap_or(0).into()),
             ("top_p", top_p.unwrap_or(1.0)),
@@ -245,6 +248,10 @@ impl Given {
     fn number<T: FromStr>(&self, name: &str, wanted: &str, valid: impl Fn(&T) -> bool) -> Result<Option<T>> {
         let wrong = |text| Error::new(format!("`{name}` takes {wanted}, not `{text}`"));
         self.text(name).map(|text| text.parse().ok().filter(valid).ok_or_else(|| wrong(text))).transpose()
+    }
+
+    fn finite(&self, name: &str) -> Result<Option<f64>> {
+        self.number(name, "a finite number", |x: &f64| (*x as f32).is_finite())
     }
 
     fn not_negative(&self, name: &str) -> Result<Option<f64>> {
