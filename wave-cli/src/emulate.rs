@@ -1,6 +1,6 @@
 //! `wave emulate`: runs any code object for gfx90a, gfx942 or gfx950 on the tensors of a file.
 
-use crate::{Checks, progress, wrong_usage};
+use crate::{Checks, progress};
 use std::path::PathBuf;
 use wave::{Error, Result};
 use wave_emulator::{CodeObject, Fitted, Options};
@@ -34,9 +34,7 @@ pub(crate) struct Emulate {
 
 impl Emulate {
     pub fn run(self) -> Result<()> {
-        if self.out.is_none() && self.checks.need_all_workgroups() {
-            wrong_usage("--check and --counters run every workgroup, and need --out");
-        }
+        self.checks.require_out(self.out.as_deref());
         let code = CodeObject::load(&files::read(&self.code, limits::CODE_OBJECT)?);
         let code = code.map_err(|why| Error::new(format!("{}: {why}", self.code.display())))?;
         let launch = LaunchFile::parse(&self.launch, &files::read(&self.launch, limits::LAUNCH_FILE)?)?;

@@ -1,7 +1,7 @@
 //! The flags that several commands share.
 
 use serde_json::Value;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use wave::{Counters, Device, Error, Estimate, Result};
 use wave_harness::files;
 use wave_harness::host::{self, Tensors};
@@ -79,6 +79,13 @@ impl Checks {
     /// Whether a flag needs every workgroup to run.
     pub fn need_all_workgroups(&self) -> bool {
         self.check || self.counters.is_some()
+    }
+
+    /// Ends the process if a flag needs every workgroup to run, and there is no `--out`.
+    pub fn require_out(&self, out: Option<&Path>) {
+        if out.is_none() && self.need_all_workgroups() {
+            crate::wrong_usage("--check and --counters run every workgroup, and need --out");
+        }
     }
 
     /// Prints the dispatches' estimates and writes them with their sum, if that was asked for.

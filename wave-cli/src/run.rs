@@ -64,9 +64,7 @@ impl Run {
 
     fn device(&self) -> Result<Device> {
         let Checks { check, ref counters, ref estimate } = self.checks;
-        if self.out.is_none() && self.checks.need_all_workgroups() {
-            wrong_usage("--check and --counters run every workgroup, and need --out");
-        }
+        self.checks.require_out(self.out.as_deref());
         let needs_emulator = self.checks.need_all_workgroups() || estimate.is_some();
         if needs_emulator && self.device.is_none() {
             files::say(format_args!("device: {}", Device::emulator(Emulation::default())));
