@@ -15,7 +15,8 @@ pub struct Job {
     /// What it takes.
     pub parameters: Vec<Parameter>,
     pub(crate) scalars: Scalars,
-    pub(crate) optional: &'static [&'static str],
+    /// The inputs whose axes of length 1 are broadcast.
+    pub optional: &'static [&'static str],
     /// For the dims that only outputs have.
     pub(crate) sizes: BTreeMap<String, u32>,
 }
@@ -35,6 +36,11 @@ impl Job {
     /// The tensors that the kernel reads.
     pub fn inputs(&self) -> impl Iterator<Item = &Parameter> {
         self.parameters.iter().filter(|parameter| parameter.dims.is_some() && !parameter.output)
+    }
+
+    /// If the kernel is the library's, what knows its scalars and checks its indices.
+    pub fn built(&self) -> Option<&Built> {
+        if let Scalars::Library(built) = &self.scalars { Some(built) } else { None }
     }
 
     /// New outputs for `inputs`, in the kernel's order, filled with zeros.
@@ -69,10 +75,7 @@ impl Job {
 
     /// Refuses a library kernel's offsets and page numbers that point outside the tensors. On a GPU this waits for them.
     pub fn check(&self, inputs: &OnDevice) -> Result<()> {
-        match &self.scalars {
-            Scalars::Library(built) => built.check(|name| inputs.get(name)),
-            Scalars::Given(_) => Ok(()),
-        }
+        self.built().map_or(Ok(()), |built| built.check(|name| inputs.get(name)))
     }
 
     /// Lends `then` the kernel's arguments, given every input by name and every output in order. Inputs that are not

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, PoisonError, RwLock};
 use wave::{AnyKernel, AnyTensor, Argument, DType, Device, Error, Parameter, Result};
 use wave_harness::recipe::Recipe;
-use wave_kernels::registry::{self, Built};
+use wave_kernels::registry::Built;
 
 /// Where a kernel comes from.
 pub(crate) enum Source {
@@ -100,8 +100,8 @@ impl Form {
         let place = |name: &str| given.iter().position(|entry| entry.0 == name);
         let (kernel, built, optional) = match source {
             Source::Library(recipe) => {
-                let (job, entry) = (recipe.job(|name| given[place(name)?].1)?, registry::find(recipe.name())?);
-                (job.kernel, Some(entry.build(recipe.settings())?), entry.optional)
+                let job = recipe.job(|name| given[place(name)?].1)?;
+                (job.kernel.clone(), job.built().cloned(), job.optional)
             }
             Source::Bundled(kernel) => (kernel.clone(), None, &[][..]),
         };
