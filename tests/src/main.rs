@@ -97,6 +97,7 @@ impl Case {
                 "named_tiles",
                 "control",
                 "shifts",
+                "merges",
                 "printing::steps",
                 "library",
                 "gradients::library",
@@ -110,7 +111,8 @@ impl Case {
             "sm_80_simulator" => &["pipelines", "random"],
             "gfx942_simulator" => &[],
             "emulator" if self.name.starts_with("repacking") => &[],
-            "gfx950_emulator" | "gfx90a_emulator" => &["products"],
+            "gfx950_emulator" => &["products", "packed"],
+            "gfx90a_emulator" => &["products"],
             _ => return !self.on_request,
         };
         !self.on_request && groups.iter().any(|group| self.name.starts_with(group))

@@ -37,6 +37,7 @@ type Pass = fn(&mut Program, &Attempt) -> Result<()>;
 const PASSES: &[(&str, Pass)] = &[
     ("maxima", |program, _| tile::trust_maxima(program)),
     ("products", layout::plan_products),
+    ("factors", |program, _| layout::defer_factors(program)),
     ("transfers", schedule::add_producer),
     ("layout", layout::assign),
     ("sums", |program, _| layout::defer_sums(program)),

@@ -17,6 +17,7 @@ pub mod ir;
 pub mod lang;
 pub mod limits;
 mod literal;
+pub mod merges;
 mod polynomial;
 pub mod print;
 pub mod report;

@@ -47,6 +47,24 @@ impl Independent {
     pub fn power(&self, value: Value) -> Option<f64> {
         self.forms[value.index()].times().map(|coefficients| coefficients[NEW])
     }
+
+    /// Whether `mask` says that the maximum is infinite.
+    pub fn tests_for_infinity(&self, mask: Value) -> bool {
+        self.forms[mask.index()] == Form::IsInfinite
+    }
+
+    /// Whether each such mask only chooses a number to stand for the maximum.
+    pub fn only_guards_against_infinity(&self, kernel: &Kernel) -> bool {
+        let mut only_guards = true;
+        kernel.body.walk(&mut |op| {
+            let is_guard = matches!(op.kind, OpKind::Map(MapOp::Select, _))
+                && matches!(self.forms[op.results[0].index()], Form::Plus(_));
+            let yields = op.kind.blocks().into_iter().flat_map(|block| block.yields.clone());
+            only_guards &=
+                is_guard || !op.kind.operands().into_iter().chain(yields).any(|it| self.tests_for_infinity(it));
+        });
+        only_guards
+    }
 }
 
 /// The shifts of all the loops of `kernel`.

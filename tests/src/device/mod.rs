@@ -18,6 +18,7 @@ mod language;
 mod launches;
 mod layers;
 mod library;
+mod merges;
 mod model;
 mod model_layers;
 mod named_tiles;
@@ -72,6 +73,7 @@ pub fn cases() -> Vec<Case> {
         ("while_loops", while_loops::all()),
         ("printing", printing::all()),
         ("shifts", shifts::all()),
+        ("merges", merges::all()),
         ("sorting", sorting::all()),
         ("sampling", sampling::all()),
         ("named_tiles", named_tiles::all()),

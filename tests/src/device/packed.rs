@@ -177,7 +177,7 @@ fn both_inputs_in_scaled_blocks(device: &Device) -> Outcome {
         write(mma(x, w, Register::<(R, C), f32>::zeros()), out);
     }
     for (rows, columns, depth, words) in
-        [(70, 45, 330, ""), (64, 128, 256, "tiling.K=128"), (3, 40, 192, "tiling.K=64")]
+        [(70, 45, 330, "tiling.K=64"), (64, 128, 256, ""), (3, 40, 192, "tiling.K=128"), (3, 40, 96, "tiling.K=32")]
     {
         let groups = usize::div_ceil(depth, 32);
         let (x, code) = (small(rows * depth, 1), |c: usize, k: usize| (c * 7 + k * k / 3) % 16);
@@ -198,9 +198,10 @@ fn both_inputs_in_scaled_blocks(device: &Device) -> Outcome {
         kernel.launch(device, (&inputs, &x_scales, &w, &w_scales, &mut out))?;
         let term = |r, c, k| x[r * depth + k] * E2M1[code(c, k)] * (power(r, k / 32, 1) + power(c, k / 32, 2)).exp2();
         expect("out", &out, cells(rows, columns).map(|(r, c)| (0..depth).map(|k| term(r, c, k)).sum::<f64>() + 0.0))?;
-        if device.name() == "emulator:gfx950" {
+        if device.target() == Target::Gfx950 {
             let report = kernel.report(device, (&inputs, &x_scales, &w, &w_scales, &mut out))?.to_string();
-            ensure!(report.contains("_F8"), "the inputs were widened:\n{report}");
+            let expected = if words == "tiling.K=32" { "widens and scales its inputs" } else { "_F8" };
+            ensure!(report.contains(expected), "the report lacks `{expected}`:\n{report}");
         }
     }
     Ok(())

@@ -3,8 +3,8 @@
 use super::Emitter;
 use super::shared::Reader;
 use super::words::Element;
-use crate::program::{Hint, Kind, Layout, Op, Point, ProductPlan, VECTOR_BYTES, Value};
-use std::collections::VecDeque;
+use crate::program::{Bits, Hint, Kind, Layout, Op, Point, ProductPlan, VECTOR_BYTES, Value};
+use std::collections::{HashSet, VecDeque};
 use wave_core::target::{Bit, Fragment, Issue};
 
 /// How far a read of shared memory runs ahead of its use, in cycles. An MFMA takes about as many as it has rows.
@@ -90,8 +90,21 @@ impl<'c, 'p> Emitter<'c, 'p> {
         // first ends the reads earlier, which leaves more time to store the next step's tiles.
         let reads_one = self.program.target.hints && self.program.buffer(op.operands[0]).is_none();
         let in_a_read = (VECTOR_BYTES / plan.instruction.input.bytes()) as usize / steps[0].len();
+        let at_once = match () {
+            _ if plan.is_depth_first => steps.len(),
+            _ if reads_one => in_a_read.max(1),
+            _ => 1,
+        };
+        if plan.is_depth_first {
+            // The fragments of the inner side stay in registers, so that is the shorter one.
+            let place =
+                |bits: &Bits, origin: &Point| Vec::from_iter(bits.iter().flatten().map(|bit| origin.get(bit.0)));
+            let count = |bits| origins.iter().map(|origin| place(bits, origin)).collect::<HashSet<_>>().len();
+            let outer = if count(&plan.rows) > count(&plan.columns) { &plan.rows } else { &plan.columns };
+            origins.sort_by_key(|origin| place(outer, origin));
+        }
         let mut order = Vec::new();
-        for depths in steps.chunks(if reads_one { in_a_read.max(1) } else { 1 }) {
+        for depths in steps.chunks(at_once) {
             order.extend(origins.iter().flat_map(|origin| depths.iter().map(|depth| (origin.clone(), depth.clone()))));
         }
         order

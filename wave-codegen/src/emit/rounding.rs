@@ -11,11 +11,15 @@ use wave_core::ir::MapOp;
 const DEEPEST: u32 = 6;
 /// `1 − 2¹⁶` and `2¹⁶`, for the 16 bits that bf16 lacks.
 const FACTORS: [f32; 2] = [-65535.0, 65536.0];
+/// The predicate of `arith.cmpf` that holds if an operand is NaN.
+const UNORDERED: &str = "14 : i64";
+/// The selector with which `v_perm_b32` joins the high halves of two words.
+const HIGH_HALVES: i32 = 0x0706_0302;
 
 impl<'c> Emitter<'c, '_> {
-    /// The elements at `points` of `cast`, if it makes bf16 of floats of which something useful is known.
+    /// The elements at `points` of `cast`, if it makes bf16 of floats in a way that beats LLVM's.
     ///
-    /// The general way takes five integer instructions for each element, most of them for NaN.
+    /// That takes five integer instructions for each element, most of them for NaN.
     pub(super) fn round_to_bf16(&mut self, cast: &Op, points: &[Point]) -> Option<Vec<Element<'c>>> {
         let (program, x) = (self.program, cast.operands[0]);
         let is_wanted = program.dtype(cast.result()) == DType::BF16 && !program.target.packed_rounding;
@@ -24,6 +28,7 @@ impl<'c> Emitter<'c, '_> {
             _ if self.is_from_byte(x) => Self::high_half_of,
             _ if program.values[x.index()].known == Known::MODEST => Self::nearest_bf16,
             _ if self.has_short_nans(x, DEEPEST) => Self::nearest_bf16_by_carry,
+            _ if program.is_interleaved => return Some(self.round_any_to_bf16(x, points)),
             _ => return None,
         };
         let halves: Vec<_> = self.scalars_at(x, points).into_iter().map(|x| round(self, x)).collect();
@@ -63,10 +68,30 @@ impl<'c> Emitter<'c, '_> {
 
     /// Adds just under half of the last place, and one more if that place is odd.
     fn nearest_bf16_by_carry(&mut self, x: V<'c>) -> Element<'c> {
+        let raised = self.raised(x);
+        self.high_half_of(raised)
+    }
+
+    /// The same for any floats, where the carry could turn a NaN into a number. LLVM's own way is one instruction longer, and
+    /// cannot be spread among MFMAs.
+    fn round_any_to_bf16(&mut self, x: Value, points: &[Point]) -> Vec<Element<'c>> {
+        let (nan, high_halves) = (self.code.int(f32::NAN.to_bits() as i32), self.code.int(HIGH_HALVES));
+        let mut words = Vec::new();
+        for pair in self.scalars_at(x, points).chunks(2) {
+            let [low, high] = [pair[0], pair[1]].map(|x| {
+                let is_nan = self.code.pure("arith.cmpf", &[x, x], "i1", &[("predicate", UNORDERED)]);
+                let raised = self.raised(x);
+                self.code.select(is_nan, nan, raised)
+            });
+            words.push(self.code.call("llvm.amdgcn.perm", &[high, low, high_halves], "i32"));
+        }
+        self.code.unpack(&words, DType::BF16)
+    }
+
+    fn raised(&mut self, x: V<'c>) -> V<'c> {
         let bits = self.code.bitcast(x, "i32");
         let (odd, raised) = (self.code.digit(bits, 1 << 16, 2), self.code.plus(bits, 0x7fff));
-        let raised = self.code.add(raised, odd);
-        self.high_half_of(raised)
+        self.code.add(raised, odd)
     }
 
     /// After Veltkamp: `2¹⁶x − x` is rounded where bf16 ends, and taking that from `2¹⁶x` is exact. At a tie, the

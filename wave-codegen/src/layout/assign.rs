@@ -13,7 +13,7 @@
 use super::blocked::blocked;
 use super::waves::Waves;
 use crate::passes::Attempt;
-use crate::program::{Access, Block, Dim, Kind, Layout, Op, OpId, Program, SharedLayout, Value};
+use crate::program::{Access, Block, Dim, Kind, Layout, Op, OpId, Program, SharedLayout, Value, twos};
 use std::collections::HashMap;
 use wave_core::Result;
 
@@ -22,11 +22,12 @@ const ROWS_TURNED_AT_ONCE: u32 = 4;
 pub(crate) fn assign(program: &mut Program, attempt: &Attempt) -> Result<()> {
     let waves = Waves::of(program, &attempt.request)?;
     let body = std::mem::take(&mut program.body);
-    let mut in_registers = Vec::new();
+    let (mut in_registers, mut stages) = (Vec::new(), HashMap::new());
     body.walk(&mut |op| match &op.kind {
         Kind::Product(plan) if plan.is_asynchronous() && program.buffer(op.operands[0]).is_none() => {
             in_registers.push((program.shape(op.operands[0]).to_vec(), plan.left.clone()));
         }
+        Kind::Stage(_) if !program.target.async_copies => drop(stages.insert(op.operands[0], op)),
         _ => {}
     });
     let (fixed, carried, runs) = Default::default();
@@ -41,6 +42,7 @@ pub(crate) fn assign(program: &mut Program, attempt: &Attempt) -> Result<()> {
         carried,
         runs,
         definitions: body.definitions(),
+        stages,
         settle: false,
     };
     // Twice for layouts to get around the loops, then with a default for what is carried and still free.
@@ -81,6 +83,8 @@ struct Survey<'a> {
     /// The contiguous dim and the run of the loads that a tile comes from.
     runs: HashMap<Value, (Dim, u32)>,
     definitions: HashMap<Value, &'a Op>,
+    /// The `Stage` of each tile that has one.
+    stages: HashMap<Value, &'a Op>,
     settle: bool,
 }
 
@@ -103,7 +107,18 @@ impl Survey<'_> {
     fn reduced_in(&self, value: Value) -> Layout {
         let like_input = self.in_registers.iter().find(|(dims, _)| dims == self.program.shape(value));
         let like_input = like_input.filter(|_| !self.fixed.contains_key(&value));
-        like_input.map_or_else(|| self.natural(value), |(_, layout)| layout.clone())
+        let like_input = like_input.map(|(_, layout)| layout.clone());
+        like_input.or_else(|| self.staged_in(value)).unwrap_or_else(|| self.natural(value))
+    }
+
+    /// The layout in which the elements of a free tile also go to shared memory, if they do. One load then serves both.
+    fn staged_in(&self, value: Value) -> Option<Layout> {
+        if let Some(stage) = self.stages.get(&value) {
+            return self.operand_layouts(stage)?.pop();
+        }
+        let is_map = |op: &&&Op| matches!(op.kind, Kind::Map(_)) && !self.fixed.contains_key(&value);
+        let is_alike = |operand: &&Value| self.program.shape(**operand) == self.program.shape(value);
+        self.staged_in(*self.definitions.get(&value).filter(is_map)?.operands.iter().find(is_alike)?)
     }
 
     fn is_tile(&self, value: Value) -> bool {
@@ -170,6 +185,9 @@ impl Survey<'_> {
             for (arg, result) in block.args.iter().skip(1).zip(&op.results) {
                 self.fixed.extend(self.carried.get(result).map(|layout| (*arg, layout.clone())));
             }
+            for (arg, init) in block.args.iter().skip(1).zip(op.as_loop().map_or(&[][..], |loop_| loop_.inits())) {
+                self.runs.extend(self.runs.get(init).copied().map(|run| (*arg, run)));
+            }
             self.block(block);
         }
         for (i, &result) in op.results.iter().enumerate().filter(|(_, result)| !self.program.shape(**result).is_empty())
@@ -232,8 +250,10 @@ impl Survey<'_> {
                 // A tile that the producer turns must suit TMA's swizzle. So each thread writes whole 16 bytes, and
                 // neighbouring lanes fill a row.
                 let is_turned = self.producing && loaded.is_some_and(|(dim, _)| Some(dim) != shared.minor());
-                let runs =
-                    if is_turned { [shared.minor().map(|dim| (dim, shared.run())), loaded] } else { [loaded, across] };
+                let runs = match is_turned {
+                    true => [shared.minor().map(|dim| (dim, shared.run())), loaded],
+                    false => [loaded.map(|run| self.leaving_room(run, op.operands[0], shared)), across],
+                };
                 all(self.fixed.get(&op.operands[0]).cloned().unwrap_or_else(|| self.blocked(op.operands[0], &runs)))
             }
             Kind::Store(access, _) => {
@@ -244,6 +264,18 @@ impl Survey<'_> {
             Kind::Loop => Some([op.control(), &op.results].concat().iter().map(|value| self.natural(*value)).collect()),
             _ => Some(vec![self.fixed.get(op.results.first()?)?.clone(); op.operands.len().max(1)]),
         }
+    }
+
+    /// The `run` in which a thread loads `tile`, or a shorter one if the tile is turned on its way to `shared` and the
+    /// thread would otherwise store fewer words at a time than it loads.
+    fn leaving_room(&self, (dim, run): (Dim, u32), tile: Value, shared: &SharedLayout) -> (Dim, u32) {
+        let share = self.program.elements(self.program.shape(tile)) / u64::from(self.program.computing_threads());
+        let (share, in_a_word) = (twos(share.clamp(1, 1 << 16) as u32), (4 / shared.element_bytes).max(1));
+        // More loads take more scalar registers, which is often what a loop that is not interleaved ran out of.
+        let is_turned = self.program.is_interleaved && shared.minor().is_some_and(|minor| minor != dim);
+        let room_beside =
+            |words: u32| Some(share / (words * in_a_word).min(4)).filter(|room| *room >= words * in_a_word);
+        (dim, room_beside(2).or(room_beside(1)).filter(|_| is_turned).map_or(run, |room| run.min(room)))
     }
 
     /// Lists the layouts that each tile is wanted in, working backwards from its uses.

@@ -23,6 +23,7 @@ struct Access {
 pub(crate) fn choose_swizzles(program: &mut Program) -> Result<()> {
     let Some(banks) = program.target.banks else { return Ok(()) };
     let transposing_reads = program.target.transposing_reads;
+    let loads_directly = program.target.direct_load_bytes.is_some();
     let mut accesses = vec![Vec::new(); program.buffers.len()];
     program.body.walk(&mut |op| {
         let mut note = |slot, layout: Option<&Layout>, reads| {
@@ -52,6 +53,10 @@ pub(crate) fn choose_swizzles(program: &mut Program) -> Result<()> {
             .map(|from| vec![from])
             .chain(pairs)
             .map(|swizzle_from| SharedLayout { swizzle_from, ..buffer.layout.clone() });
+        // A direct load can swizzle only within a row.
+        let may_cross = buffer.layout.can_cross_rows() && !loads_directly;
+        let crossing = candidates.clone().filter(|_| may_cross).map(|it| SharedLayout { crosses_rows: true, ..it });
+        let candidates = candidates.chain(crossing);
         let cost = |shared: &SharedLayout| accesses.iter().map(|access| passes(shared, access)).sum::<usize>();
         buffer.layout = candidates.min_by_key(cost).expect("there are candidates");
     }

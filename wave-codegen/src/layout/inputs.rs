@@ -192,12 +192,13 @@ impl Planner<'_> {
         if options.instruction.or(self.request.settings.mma).is_none() && self.plan_scaled(b, op, &dims).is_some() {
             return Ok(());
         }
-        let Some((first, plan)) = self.best_fit(b.program, op, &dims, &candidates, changed) else {
+        let Some((first, mut plan)) = self.best_fit(b.program, op, &dims, &candidates, changed) else {
             let (names, depth) = (b.program.names(&dims.contracted), candidates[0].shape[2]);
             return Err(Error::new(format!("the tile along `{names}` does not suit the chosen matrix instruction"))
                 .help(format!("it takes a multiple of {depth}")));
         };
         explain_choice(b, &plan, &candidates[0]);
+        let is_chained = self.sides(b.program, op, &dims, first).chained;
         let (mut left, mut right) = (op.operands[first], op.operands[1 - first]);
         let mut placed = self.made_by.get(&left).cloned();
         let order = placed.as_ref().and_then(|layout| order_for(b, &plan, layout, right));
@@ -222,8 +223,10 @@ impl Planner<'_> {
             plan.is_asynchronous() && plan.instruction.input.is_fp8() && options.precision == Precision::Full;
         let halved = op.operands[..2].iter().filter(|input| is_halved(b.program.dtype(**input), &plan)).count() as i32;
         let sums_apart = (is_coarse || halved > 0) && b.constant(acc).is_none_or(|literal| literal.bits != 0);
-        let (zero, dims) = (b.zero(b.program.dtype(acc)), b.program.shape(acc).to_vec());
-        let start = if sums_apart { b.broadcast(zero, &dims) } else { acc };
+        let (zero, shape) = (b.zero(b.program.dtype(acc)), b.program.shape(acc).to_vec());
+        let start = if sums_apart { b.broadcast(zero, &shape) } else { acc };
+        let starts_each_step = b.constant(start).is_some() && inputs.iter().any(|input| !b.is_outer(*input));
+        plan.is_depth_first = b.program.is_interleaved && starts_each_step && !is_chained;
         self.add_product(b, op, plan, &[inputs[0], inputs[1], start], |b, mut sums| {
             if halved > 0 {
                 let factor = b.float(DType::F32, 2f64.powi(halved));
@@ -245,7 +248,7 @@ impl Planner<'_> {
     ) -> Option<(usize, ProductPlan)> {
         let mut fits = Vec::new();
         for (preference, first) in self.orientations(program, op, dims, changed).into_iter().enumerate() {
-            let sides = self.sides(dims, op.operands[first], first);
+            let sides = self.sides(program, op, dims, first);
             for (rank, instruction) in candidates.iter().enumerate() {
                 // Only a group's speed is worth the worse orientation.
                 let wanted = preference == 0 || instruction.issue == Issue::Group && !sides.chained;
@@ -256,7 +259,8 @@ impl Planner<'_> {
                     let size = if sides.chained || instruction.issue != Issue::Wave { 0 } else { instruction.shape[1] };
                     let class =
                         (instruction.issue == Issue::Vector, waste, instruction.input.bytes(), !instruction.lossy);
-                    ((class, size, rank), first, plan)
+                    let moves_sums = sides.sums_from.is_some_and(|sums| !sums.has_threads_of(&plan.acc));
+                    ((class, moves_sums && !plan.is_asynchronous(), size, rank), first, plan)
                 }));
             }
         }
@@ -272,8 +276,17 @@ impl Planner<'_> {
         let (&[depth], &[x, y, acc]) = (&dims.contracted[..], &op.operands[..]) else { return None };
         // An input that comes from a product has an order of its own along the depth, which the blocks do not follow.
         let is_plain = [x, y].iter().all(|input| !self.made_by.contains_key(input));
-        let (first, plan) = self.best_fit(b.program, op, dims, &candidates, [false; 2]).filter(|_| is_plain)?;
+        let shortest = candidates.iter().map(|it| it.shape[2]).min().filter(|_| is_plain)?;
         let mut inputs = both_scaled(b, [x, y], depth)?;
+        let Some((first, plan)) = self.best_fit(b.program, op, dims, &candidates, [false; 2]) else {
+            let message = format!(
+                "this product widens and scales its inputs, because the MFMA that takes scales sums over {shortest} \
+                 elements, and the tile has {}",
+                b.program.extent(depth)
+            );
+            b.program.remark(b.location, message, "make the tile along the summed dim a multiple of 128");
+            return None;
+        };
         inputs.rotate_left(first);
         let [left, right] =
             [(0, Some(false)), (1, None)].map(|(i, side)| self.place_input(b, &plan, inputs[i].elements, side));
@@ -369,12 +382,16 @@ impl Planner<'_> {
         if merit(1) > merit(0) { [1, 0] } else { [0, 1] }
     }
 
-    fn sides(&self, dims: &Product, left: Value, first: usize) -> Sides<'_> {
+    fn sides(&self, program: &Program, op: &Op, dims: &Product, first: usize) -> Sides<'_> {
+        let (left, sums) = (op.operands[first], op.operands[2]);
         let (rows, columns) = (dims.sides[first].clone(), dims.sides[1 - first].clone());
         let feeds = self.contracted.iter().flatten().any(|dim| columns.contains(dim));
         let left_from = self.made_by.get(&left);
         let chained = feeds || left_from.is_some();
-        Sides { rows, columns, depth: dims.contracted.clone(), batch: dims.batch.clone(), chained, feeds, left_from }
+        let elements = |tile| program.elements(program.shape(tile));
+        let sums_from = self.made_by.get(&sums).filter(|_| !feeds && elements(sums) > elements(left));
+        let (depth, batch) = (dims.contracted.clone(), dims.batch.clone());
+        Sides { rows, columns, depth, batch, chained, feeds, left_from, sums_from }
     }
 
     /// The input in the instruction's type, moved to shared memory if that is where it should be read from. For the

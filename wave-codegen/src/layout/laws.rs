@@ -72,10 +72,9 @@ fn a_swizzle_keeps_elements_apart_and_runs_together() {
         let random = &mut Rng::with_seed(seed);
         let (extents, size) = (extents(random), pick(random, &[1, 2, 4, 8]));
         let swizzle_from = [vec![7], vec![random.u32(6..13)], vec![random.u32(7..10), random.u32(10..13)]];
-        let shared = SharedLayout {
-            swizzle_from: swizzle_from[seed as usize % 3].clone(),
-            ..SharedLayout::new(extents.clone(), size)
-        };
+        let usual = SharedLayout::new(extents.clone(), size);
+        let crosses_rows = usual.can_cross_rows() && random.bool();
+        let shared = SharedLayout { swizzle_from: swizzle_from[seed as usize % 3].clone(), crosses_rows, ..usual };
         let (mut places, minor) = (HashSet::new(), extents[0].0);
         for point in (Layout { lanes: vec![], waves: vec![], minor: None }).registers(&extents).points() {
             let (offset, step) = (shared.offset(&point), point.get(minor) % shared.run());

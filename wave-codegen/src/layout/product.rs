@@ -17,6 +17,16 @@ pub(super) struct Sides<'a> {
     pub feeds: bool,
     /// The layout in which an earlier product left the left input.
     pub left_from: Option<&'a Layout>,
+    /// That of the sums, if it is better to move the left input than them.
+    pub sums_from: Option<&'a Layout>,
+}
+
+impl Sides<'_> {
+    /// How many waves lie along each dim for which that is settled.
+    fn waves_along(&self, waves: &Waves) -> Vec<(Dim, u32)> {
+        let of_sums = |sums: &Layout| sums.waves.iter().filter_map(|digit| Some((digit.dim?, digit.size))).collect();
+        self.sums_from.map_or_else(|| waves.along.clone(), of_sums)
+    }
 }
 
 impl ProductPlan {
@@ -31,7 +41,8 @@ impl ProductPlan {
         };
         let wave_digits = match instruction.issue {
             Issue::Group => deal_groups(*longest_first(&sides.rows, &left).first()?, sides, &mut left, waves)?,
-            _ => left.deal_waves(waves.count, &waves.along, |left, size| pick_for_wave(sides, left, size, 16)),
+            _ => left
+                .deal_waves(waves.count, &sides.waves_along(waves), |left, size| pick_for_wave(sides, left, size, 16)),
         };
         left.0.extend(program.extents(&sides.depth));
         let [rows, columns, depth] = [&sides.rows, &sides.columns, &sides.depth].map(|dims| longest_first(dims, &left));
@@ -81,6 +92,7 @@ impl ProductPlan {
             rows: row_bits,
             columns: column_bits,
             depth,
+            is_depth_first: false,
         };
         if let Some(earlier) = sides.left_from.filter(|_| instruction.issue == Issue::Wave) {
             plan.adopt_depth_order(earlier);

@@ -18,6 +18,8 @@ pub(crate) struct ProductPlan {
     pub left: Layout,
     pub right: Layout,
     pub acc: Layout,
+    /// Whether it ends each instruction's sums before it begins the next. Vector work can then take them as they come.
+    pub is_depth_first: bool,
 }
 
 impl ProductPlan {

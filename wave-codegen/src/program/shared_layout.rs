@@ -15,6 +15,8 @@ pub(crate) struct SharedLayout {
     pub width: u32,
     /// The runs of address bits that are XORed into the number of a 16-byte piece, each by its lowest bit.
     pub swizzle_from: Vec<u32>,
+    /// Whether short rows also trade pieces with their neighbours, so that each piece can reach every bank.
+    pub crosses_rows: bool,
 }
 
 const PANEL_BYTES: u32 = 128;
@@ -31,12 +33,13 @@ impl SharedLayout {
             dims,
             element_bytes,
             swizzle_from: vec![7],
+            crosses_rows: false,
         }
     }
 
     /// One row with no swizzle, which its readers need none for.
     pub fn plain(dim: Dim, extent: u32, element_bytes: u32) -> Self {
-        Self { dims: vec![(dim, extent)], element_bytes, width: extent, swizzle_from: vec![] }
+        Self { dims: vec![(dim, extent)], element_bytes, width: extent, swizzle_from: vec![], crosses_rows: false }
     }
 
     pub fn is_plain(&self) -> bool {
@@ -82,7 +85,13 @@ impl SharedLayout {
 
     /// The address bits that the swizzle changes.
     pub fn swizzle_mask(&self) -> u32 {
-        if matches!(self.row_bytes(), 32 | 64 | 128) && !self.is_plain() { self.row_bytes() - 16 } else { 0 }
+        let span = if self.crosses_rows { PANEL_BYTES } else { self.row_bytes() };
+        if matches!(span, 32 | 64 | 128) && !self.is_plain() { span - 16 } else { 0 }
+    }
+
+    /// Whether its rows are short, and whole groups of them span the banks.
+    pub fn can_cross_rows(&self) -> bool {
+        matches!(self.row_bytes(), 16 | 32 | 64) && self.panel_bytes().is_multiple_of(PANEL_BYTES)
     }
 
     /// Those that the run from bit `from` changes. A run's bits within a row count for nothing, so a swizzle undoes itself.
@@ -95,7 +104,7 @@ impl SharedLayout {
         if self.swizzle_mask() == 0 {
             1
         } else {
-            (self.row_bytes() / 16) << self.swizzle_from.iter().max().unwrap_or(&7)
+            (self.swizzle_mask() / 16 + 1) << self.swizzle_from.iter().max().unwrap_or(&7)
         }
     }
 

@@ -9,7 +9,7 @@ use wave_core::facts::DimFacts;
 use wave_core::ir::{Expr, OpKind};
 use wave_core::sweeps::{self, Obstacle, Stage};
 use wave_core::tiling::{DimTiling, MOST_PARTS, Role, find_dim};
-use wave_core::{Error, Result};
+use wave_core::{Error, Result, merges};
 
 /// The dispatches of a kernel, and the bytes of each temporary buffer.
 pub(crate) fn tile(request: &Request) -> Result<(Vec<Program>, Vec<Expr>)> {
@@ -35,6 +35,8 @@ fn dispatches(request: &Request) -> Result<(Vec<Program>, Vec<Expr>)> {
     let splits_a_loop = tiling.split.is_some_and(|(dim, _)| has_loop(request, dim))
         || settings.split.iter().any(|(_, parts)| *parts != 1);
     let fused = sweeps::fused(kernel, tiling).filter(|_| !splits_a_loop);
+    let with_merges = splits_a_loop.then(|| merges::derive(kernel)).flatten();
+    let request = &Request { kernel: with_merges.as_ref().unwrap_or(kernel), ..*request };
     let (mut programs, workspace) =
         fused.map_or_else(|| tile_stage(request, None), |it| tile_stages(request, &[it]))?;
     explain_unshared_dims(request, &mut programs[0], None);

@@ -34,6 +34,8 @@ const SPILLING: f64 = 1.5;
 const BEARABLE_SPILLS: f64 = 1.1;
 /// The share of a chain's vector work that no MFMA hides on AMD, unless its loop is rotated.
 const UNHIDDEN: f64 = 0.4;
+/// The clocks that AMD's limit on power takes away for each in which the matrix units are busy.
+const THROTTLING: f64 = 0.5;
 const THIN_COLUMNS: f64 = 32.0;
 /// About how many packed numbers one instruction widens or scales.
 const PACKED_AT_ONCE: f64 = 4.0;
@@ -170,7 +172,8 @@ impl Candidate<'_> {
         // With no producer, the workgroups of a compute unit reach their last vector work together.
         let beside_others =
             if self.target.hints { (sharing - 1.0) * self.vector_clocks(|runs| runs <= 1.0) } else { 0.0 };
-        overlapped(&[rounds * (loops * spills + self.once() + beside_others), self.memory_clocks()]) + self.merge(parts)
+        let computing = rounds * (loops * spills + self.once() + beside_others) + self.throttling();
+        overlapped(&[computing, self.memory_clocks()]) + self.merge(parts)
     }
 
     /// The time for what comes from or goes to the device's memory. L2 serves most of what a second workgroup reads.
@@ -181,14 +184,14 @@ impl Candidate<'_> {
         let reads = self.work.reads.iter().enumerate().filter(|(at, read)| is_first(*at, read)).map(|(_, read)| read);
         let each = reads.chain(&self.work.writes).map(|traffic| {
             let size = self.sizes[traffic.param.index()];
-            size * if self.readers(traffic) > 1.0 { 1.0 + READ_AGAIN } else { 1.0 }
+            size * if self.readers(&traffic.tile) > 1.0 { 1.0 + READ_AGAIN } else { 1.0 }
         });
         each.sum::<f64>() / f64::from(self.target.compute_units * self.target.rates.memory)
     }
 
-    /// How many workgroups take each tile of `traffic`.
-    fn readers(&self, traffic: &Traffic) -> f64 {
-        let is_shared = |dim: &Dim| self.dims[dim.index()].role == Role::Workgroup && !traffic.tile.dims.contains(dim);
+    /// How many workgroups have each `tile`.
+    fn readers(&self, tile: &Repeated) -> f64 {
+        let is_shared = |dim: &Dim| self.dims[dim.index()].role == Role::Workgroup && !tile.dims.contains(dim);
         (0..self.dims.len() as u32).map(Dim).filter(is_shared).map(|dim| self.tiles(dim)).product()
     }
 
@@ -198,7 +201,7 @@ impl Candidate<'_> {
             Steps::Tiles(dim) if !read.tile.dims.contains(&dim) => self.tiles(dim),
             _ => 1.0,
         });
-        let by_tiles = self.readers(read) * repeats.product::<f64>();
+        let by_tiles = self.readers(&read.tile) * repeats.product::<f64>();
         let size = self.sizes[read.param.index()];
         let elements: f64 = read.tile.dims.iter().map(|dim| f64::from(self.lengths[dim.index()])).product();
         let wanted = elements * f64::from(read.bytes) / f64::from(self.sharers(read));
@@ -216,8 +219,7 @@ impl Candidate<'_> {
         let mut links = Vec::new();
         for product in &self.work.products {
             let (shaped, runs) = (self.shape(product), self.runs(&product.tile));
-            let rate = f64::from(self.target.matrix_rate(&shaped.instruction));
-            matrix += runs * self.repeats(product, &shaped) * shaped.multiply_adds() / rate;
+            matrix += self.matrix_clocks(product, &shaped);
             shared += runs * self.shared_reads(product, &shaped) / f64::from(rates.shared);
             steps = steps.max(runs);
             // With a producer, `mma.sync` cannot read its fragments before their step begins.
@@ -238,7 +240,8 @@ impl Candidate<'_> {
         let vector = self.vector_clocks(|runs| runs > 1.0) + steps * self.staging_clocks();
         // A chain's reads alone can nearly fill AMD's LDS, so its stores count too.
         if self.target.hints && self.work.products.iter().any(|product| product.chained) {
-            shared += steps * self.step_bytes() / f64::from(rates.shared);
+            let conflicts = self.work.products.iter().map(|it| self.conflicts(&self.shape(it))).fold(1.0, f64::max);
+            shared += steps * conflicts * self.step_bytes() / f64::from(rates.shared);
         }
         if self.target.hints && !self.can_rotate() {
             matrix += UNHIDDEN * vector;
@@ -388,7 +391,29 @@ impl Candidate<'_> {
             // Each wave has about a square.
             _ => 2.0 * (rows * columns * waves).sqrt(),
         };
-        lines * shaped.depth * shaped.batch * f64::from(shaped.instruction.input.bytes())
+        lines * shaped.depth * shaped.batch * f64::from(shaped.instruction.input.bytes()) * self.conflicts(shaped)
+    }
+
+    /// How many times longer LDS takes over a product's inputs. The four lanes of a short row move under 16 bytes each, and
+    /// the swizzle then leaves them half the banks.
+    fn conflicts(&self, shaped: &Shaped) -> f64 {
+        let row = shaped.depth * f64::from(shaped.instruction.input.bytes());
+        if self.target.hints && row < 64.0 { 2.0 } else { 1.0 }
+    }
+
+    /// What a launch on AMD loses by products that several workgroups repeat. Those slow the clock through the limit on
+    /// power, also where the matrix units have time to spare.
+    fn throttling(&self) -> f64 {
+        let clocks = |product: &Multiply| {
+            self.matrix_clocks(product, &self.shape(product)) * (1.0 - 1.0 / self.readers(&product.tile))
+        };
+        let of_a_workgroup: f64 = self.work.products.iter().filter(|_| self.target.hints).map(clocks).sum();
+        THROTTLING * of_a_workgroup * self.workgroups() / f64::from(self.target.compute_units)
+    }
+
+    fn matrix_clocks(&self, product: &Multiply, shaped: &Shaped) -> f64 {
+        let rate = f64::from(self.target.matrix_rate(&shaped.instruction));
+        self.runs(&product.tile) * self.repeats(product, shaped) * shaped.multiply_adds() / rate
     }
 
     /// The registers of one thread.
@@ -401,6 +426,9 @@ impl Candidate<'_> {
             let sums = words(shaped.rows * shaped.columns * shaped.batch, acc.bytes());
             let rows = words(shaped.rows * shaped.depth * shaped.batch, input.bytes());
             held += sums * f64::from(product.new_sums);
+            if self.target.hints && issue == Issue::Wave && !product.chained && product.new_sums > 1 {
+                held -= (sums - self.depth_first_registers(&shaped)).max(0.0);
+            }
             match shaped.left {
                 Origin::Product if issue == Issue::Group && product.reuses_sums => {
                     let earlier_sums = held - sums;
@@ -436,6 +464,14 @@ impl Candidate<'_> {
         let mut firsts = self.work.products.iter().filter(|product| product.chained && product.link == 0);
         let guards = if firsts.any(|product| product.depth.iter().any(is_looped)) { 1.5 * guards } else { guards };
         SCALAR_REGISTERS + held + left + passing + fetched + guards + self.column_registers()
+    }
+
+    /// What an MFMA's sums of one step take if they are added on as they come: the fragments of a wave's shorter side,
+    /// which is about half of its longer one, and a few instructions' sums.
+    fn depth_first_registers(&self, shaped: &Shaped) -> f64 {
+        let side = (shaped.rows * shaped.columns / f64::from(2 * self.waves)).sqrt();
+        let words = side * shaped.depth * f64::from(shaped.instruction.input.bytes()) / 4.0;
+        words / f64::from(self.target.wave_size) + f64::from(FRAGMENT_REGISTERS)
     }
 
     /// Whether its copies are masked `cp.async`.

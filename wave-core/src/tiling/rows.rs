@@ -10,6 +10,7 @@ use super::defaults::{Chooser, TileShape};
 use super::{DimTiling, Draft, MOST_PARTS, Role, Tiling, merged_at_once};
 use crate::Result;
 use crate::ir::{Dim, OpKind, Type};
+use crate::merges;
 use crate::sweeps::Plan;
 
 /// The clocks that a load takes while memory is busy.
@@ -166,7 +167,7 @@ impl<'a> Candidate<'a> {
         })?;
         let totals = l.inits.iter().map(|init| kernel.ty(*init).clone()).collect();
         let loops = Loops { passes: 1.0, totals, dispatches: 2.0, repeated_merges: 0.0, is_explicit: true };
-        (!is_split || l.merge.is_some() || l.only_accumulates()).then_some(loops)
+        (!is_split || merges::can_split(kernel, l)).then_some(loops)
     }
 
     /// The workgroups that the device holds at once. A tile that is read waits in registers, beside the one before it.

@@ -261,6 +261,8 @@ impl<'a> Search<'a> {
                 _ if with_dim.all(|product| product.by_group.is_some()) => UNEVEN_TILES,
                 // Such a tile is turned on its way, by threads that each take a power of two.
                 _ if self.work.reads.iter().any(|read| read.along == Some(dim) && read.tile.dims.len() > 1) => &[],
+                // Such a tile holds no whole groups, so each element would load its own scale.
+                _ if self.work.reads.iter().any(|read| read.grouped.contains(&dim)) => &[],
                 _ if self.target.hints && !self.target.compute_units.is_power_of_two() => UNEVEN_MFMA_TILES,
                 _ => &[],
             };
@@ -269,6 +271,10 @@ impl<'a> Search<'a> {
         if with_dim.any(|product| !product.depth.contains(&dim)) {
             let has_room = self.target.has_warpgroups() && chooser.input_bytes == 1 && !self.uneven;
             return ([CHAIN_STEPS, if has_room { &[BYTE_CHAIN_STEP] } else { &[] }].concat(), chooser.depth);
+        }
+        let scaled = products.iter().find(|product| product.depth.contains(&dim) && product.by_wave.takes_scales());
+        if let Some(least) = scaled.map(|product| product.by_wave.shape[2]) {
+            return (vec![2 * least, least], chooser.depth);
         }
         let line = LINE_BYTES / chooser.input_bytes;
         // An input that is widened after its load has shorter rows in memory. A thin product has the room for more.

@@ -4,8 +4,8 @@ use super::Product;
 use crate::ir::{
     Access, Block, Dim, Kernel, Loop, MapOp, MmaOptions, Op, OpKind, Param, Precision, Range, Type, Value,
 };
-use crate::target::{Description, Instruction, Issue};
-use crate::{DType, MmaInstruction};
+use crate::target::{Description, Instruction, Issue, SCALE_BLOCK};
+use crate::{DType, MmaInstruction, merges};
 
 /// How many operations deep two indices are compared.
 const ALIKE_DEPTH: u32 = 6;
@@ -87,6 +87,8 @@ pub(super) struct Traffic {
     pub along: Option<Dim>,
     /// How many neighbours along that dim read the same element, as packed weights and their scales do.
     pub sharers: Count,
+    /// The dims along which neighbours read the same element, on any axis.
+    pub grouped: Vec<Dim>,
     /// The index of each axis, unless it only counts along a dim.
     pub indices: Vec<Option<Value>>,
     /// Whether a table gives each of its rows, so that they form no box.
@@ -132,6 +134,9 @@ struct Trace<'k> {
     is_sums: bool,
     /// Whether it comes from a read in which neighbours share an element.
     is_packed: bool,
+    /// Whether it comes from a read of more than a byte for each element, and from one of a byte for each block.
+    is_wide: bool,
+    has_block_scales: bool,
     /// The place among the reads, if it is one.
     read: Option<usize>,
 }
@@ -176,16 +181,14 @@ impl Work {
 }
 
 fn splittable(kernel: &Kernel, last: &Product) -> Option<Splittable> {
+    let is_of_product = |dim: &Dim| last.sides.iter().chain([&last.contracted]).any(|dims| dims.contains(dim));
     let (dim, loop_) = kernel.body.ops.iter().find_map(|op| match &op.kind {
-        OpKind::Loop(loop_) => loop_.range.dim().filter(|dim| last.contracted.contains(dim)).map(|dim| (dim, loop_)),
+        OpKind::Loop(loop_) => loop_.range.dim().filter(is_of_product).map(|dim| (dim, loop_)),
         _ => None,
     })?;
     let carried = loop_.inits.iter().map(|init| kernel.ty(*init).clone());
-    (loop_.merge.is_some() || loop_.only_accumulates()).then(|| Splittable {
-        dim,
-        carried: carried.collect(),
-        only_adds: loop_.merge.is_none(),
-    })
+    let only_adds = loop_.merge.is_none() && loop_.only_accumulates();
+    merges::can_split(kernel, loop_).then(|| Splittable { dim, carried: carried.collect(), only_adds })
 }
 
 impl<'k> Survey<'k> {
@@ -207,6 +210,9 @@ impl<'k> Survey<'k> {
                     let place = self.work.reads.iter().position(is_same).unwrap_or(self.work.reads.len());
                     let trace = &mut self.traces[op.results[0].index()];
                     (trace.read, trace.is_packed) = (Some(place), !matches!(read.sharers, Count::Fixed(1)));
+                    trace.is_wide =
+                        read.bytes > 1 && matches!(read.sharers, Count::Fixed(1) | Count::Fixed(SCALE_BLOCK..));
+                    trace.has_block_scales = matches!(read.sharers, Count::Len(_) | Count::Fixed(SCALE_BLOCK..));
                     if place == self.work.reads.len() {
                         self.work.reads.push(read);
                     }
@@ -243,6 +249,8 @@ impl<'k> Survey<'k> {
             link: inputs().map(|input| input.link).max().unwrap_or(0),
             is_sums: operands.iter().any(keeps_sums),
             is_packed: inputs().any(|input| input.is_packed),
+            is_wide: inputs().any(|input| input.is_wide),
+            has_block_scales: inputs().any(|input| input.has_block_scales),
             read: None,
         }
     }
@@ -265,15 +273,18 @@ impl<'k> Survey<'k> {
 
     fn traffic(&self, access: &Access, dims: &[Dim], depth: usize) -> Traffic {
         let is_plain = |index: &Value| matches!(self.traces[index.index()].maker, Some(OpKind::Index(_)));
-        let divisor = access.indices.last().and_then(|index| match self.traces[index.index()].maker? {
+        let divisor_of = |index: &Value| match self.traces[index.index()].maker? {
             OpKind::Map(MapOp::Div, operands) if is_plain(&operands[0]) => self.traces[operands[1].index()].maker,
             _ => None,
-        });
+        };
+        let divisor = access.indices.last().and_then(divisor_of);
+        let quotients = access.indices.iter().filter(|index| divisor_of(index).is_some());
         let is_listed = |index: &Value| {
             let Trace { read, is_packed, .. } = self.traces[index.index()];
             read.is_some() && !is_packed
         };
         Traffic {
+            grouped: quotients.flat_map(|index| self.kernel.ty(*index).dims.clone()).collect(),
             is_gathered: access.indices.iter().any(is_listed),
             sharers: match divisor {
                 Some(OpKind::Const(count)) => Count::Fixed(count.to_i64().clamp(1, i32::MAX.into()) as u32),
@@ -350,6 +361,15 @@ impl<'k> Survey<'k> {
         }
     }
 
+    /// The instruction that takes scales, if the compiler will most likely find that both `inputs` suit it.
+    fn scaled_instruction(&self, inputs: [Value; 2], acc: DType) -> Option<Instruction> {
+        let traces = inputs.map(|input| self.traces[input.index()]);
+        let are_small = traces.iter().all(|trace| !trace.is_wide && trace.link == 0);
+        let may_overflow = inputs.iter().any(|input| self.kernel.ty(*input).dtype == DType::F16);
+        let suits = are_small && !may_overflow && self.named.is_none() && traces.iter().any(|it| it.has_block_scales);
+        self.target.instructions.iter().copied().find(|it| suits && it.takes_scales() && it.acc == acc)
+    }
+
     fn product(&mut self, op: &Op, inputs: [Value; 2], acc: Value, options: MmaOptions) {
         self.contracted.remove(0);
         let [a, b, sums] = [inputs[0], inputs[1], acc].map(|value| self.kernel.ty(value));
@@ -358,7 +378,7 @@ impl<'k> Survey<'k> {
         let lossy = options.allows_lossy(self.named);
         let instructions = self.target.instructions_for([a.dtype, b.dtype], wide, lossy);
         let best = |issue| instructions.iter().copied().find(|instruction| instruction.issue == issue);
-        let by_wave = best(Issue::Wave).unwrap_or(self.target.fma(wide));
+        let by_wave = self.scaled_instruction(inputs, wide).or(best(Issue::Wave)).unwrap_or(self.target.fma(wide));
         let by_group = best(Issue::Group);
 
         for read in inputs.iter().filter_map(|input| self.traces[input.index()].read) {
@@ -397,7 +417,8 @@ impl<'k> Survey<'k> {
         let promotes =
             by_group.is_some_and(|instruction| instruction.input.is_fp8()) && options.precision == Precision::Full;
         let is_halved = [a, b].iter().any(|it| it.dtype == DType::F8E4M3) && by_wave.input == DType::F8E4M3Fnuz;
-        let promotes = promotes || is_halved;
+        // A lone loop makes up for the halving after its last step.
+        let promotes = promotes || is_halved && (link > 0 || self.loops.len() > 1);
         // Later in a chain, the second set of sums takes the registers of the first product's.
         let (promotes, reuses_sums) = (promotes && link == 0, promotes && link > 0);
         // Sums that leave at once take the registers of the first product's too.

@@ -66,7 +66,7 @@ impl<'c> Emitter<'c, '_> {
         last: &mut OperationRef<'c, 'c>,
     ) {
         let (mut nodes, mut members) = (Vec::<Node>::new(), Vec::<Vec<usize>>::new());
-        let (mut makers, mut are_from_loads) = (FxHashMap::default(), Vec::new());
+        let (mut makers, mut are_data) = (FxHashMap::default(), Vec::new());
         for (i, op) in run.iter().enumerate() {
             let unit = self.unit_of(op);
             // A barrier is several operations.
@@ -77,16 +77,25 @@ impl<'c> Emitter<'c, '_> {
             let results = op.operands().filter_map(|operand| OperationResult::try_from(operand).ok());
             let operands: Vec<usize> =
                 results.filter_map(|result| makers.get(&result.owner().to_raw().ptr)).copied().collect();
-            let is_from_load = unit == Unit::GlobalLoad || operands.iter().any(|operand| are_from_loads[*operand]);
-            are_from_loads.push(is_from_load);
-            // Integers are most often addresses, which LLVM folds away. These convert a tile.
-            let unit = if is_from_load && unit == Unit::Free && works_on_bits(op) { Unit::Vector(1) } else { unit };
+            let is_of_float = op.operands().any(|operand| operand.r#type() == self.code.ty("f32"));
+            let is_data = unit == Unit::GlobalLoad || is_of_float || operands.iter().any(|operand| are_data[*operand]);
+            are_data.push(is_data);
+            // Integers are most often addresses, which LLVM folds away. These convert or round a tile.
+            let unit = if is_data && unit == Unit::Free && works_on_bits(op) { Unit::Vector(1) } else { unit };
             makers.insert(op.to_raw().ptr, nodes.len());
             let takes = op.operands().filter_map(|operand| found.get(&id(operand))).copied().collect();
             let makes = op.results().filter_map(|result| left.get(&id(result.into()))).copied().collect();
             nodes.push(Node { unit, operands, takes, makes });
             members.push(vec![i]);
         }
+        let is = |node: usize, names: &[&str]| {
+            run[members[node][0]].name().as_string_ref().as_str().is_ok_and(|name| names.contains(&name))
+        };
+        free_fused_products(
+            &mut nodes,
+            |node| is(node, &["arith.mulf"]),
+            |node| is(node, &["arith.addf", "arith.subf"]),
+        );
         if nodes.iter().all(|node| node.unit != Unit::Matrix) {
             return run.iter_mut().for_each(|op| append(op, last));
         }
@@ -131,6 +140,8 @@ impl<'c> Emitter<'c, '_> {
             "arith.addf" | "arith.subf" | "arith.mulf" | "llvm.intr.fma" | "arith.select" | "arith.sitofp" => {
                 Unit::Vector(1)
             }
+            // The test for NaN of a rounding. Any other comparison stays with the select that takes its mask.
+            "arith.cmpf" if op.operand(0).ok() == op.operand(1).ok() => Unit::Vector(1),
             "arith.maxnumf" | "arith.minnumf" | "arith.extf" | "llvm.call_intrinsic" => Unit::Vector(1),
             "arith.truncf" if brains && !self.program.target.packed_rounding => Unit::Vector(ROUNDING_TURNS),
             // These two end the FMAs that round to `f16`, and decide where those go.
@@ -145,6 +156,17 @@ impl<'c> Emitter<'c, '_> {
                 Unit::Free
             }
             _ => Unit::Effect,
+        }
+    }
+}
+
+/// LLVM makes one FMA of a sum and a product that nothing else takes, so such a product costs nothing.
+fn free_fused_products(nodes: &mut [Node], is_product: impl Fn(usize) -> bool, is_sum: impl Fn(usize) -> bool) {
+    let mut uses: Vec<_> = nodes.iter().map(|node| node.makes.len()).collect();
+    nodes.iter().flat_map(|node| &node.operands).for_each(|operand| uses[*operand] += 1);
+    for sum in (0..nodes.len()).filter(|node| is_sum(*node)) {
+        if let Some(product) = nodes[sum].operands.iter().copied().find(|term| is_product(*term) && uses[*term] == 1) {
+            nodes[product].unit = Unit::Free;
         }
     }
 }

@@ -38,6 +38,10 @@ pub(super) struct Node {
 /// In turns: how far a read of shared memory runs ahead of its use, and how long any access to it takes at least.
 const READ_AHEAD: u32 = 32;
 const SHARED_LATENCY: u32 = 16;
+/// The turns that LDS needs for a store of each wave.
+const BETWEEN_STORES: u32 = 8;
+/// The turns from a matrix instruction to a use of its result that needs no `s_nop`.
+const RESULT_LATENCY: u32 = 16;
 /// The turns of matrix work that should lie between a load and its use.
 const LOAD_LATENCY: u32 = 112;
 /// The turns of matrix work that follow a step's last barrier, and so cover the next step's first reads.
@@ -140,12 +144,13 @@ impl<'a> Step<'a> {
     fn latency(&self, node: usize, user: usize) -> usize {
         match (self.nodes[node].unit, self.nodes[user].unit) {
             (Unit::SharedRead | Unit::SharedWrite, Unit::Barrier) | (Unit::Shuffle, _) => self.gaps(SHARED_LATENCY),
+            (Unit::SharedWrite, Unit::SharedWrite) => self.gaps(BETWEEN_STORES),
             (Unit::SharedRead, _) => self.gaps(READ_AHEAD),
             (Unit::GlobalLoad, _) if self.is_used[node] && self.nodes[user].operands.contains(&node) => {
                 self.gaps(LOAD_LATENCY)
             }
             // A result cannot be read while it is being written, nor as soon as it is.
-            (Unit::Matrix, _) => 2,
+            (Unit::Matrix, _) => self.gaps(RESULT_LATENCY).max(2),
             (Unit::Vector(_), _) if self.nodes[user].unit == Unit::Matrix => 1,
             _ => 0,
         }
