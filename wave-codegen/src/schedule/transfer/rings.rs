@@ -30,7 +30,7 @@ struct Key {
 
 pub(super) fn group<'a>(program: &mut Program, body: &Block, transfers: Vec<Transfer<'a>>) -> Vec<Fill<'a>> {
     let mut keys = HashMap::new();
-    find_keys(body, &transfers, &mut keys);
+    find_keys(program, body, &transfers, &mut keys);
     for (i, transfer) in transfers.iter().enumerate() {
         let same_stretch = |other: &&Transfer| keys[&other.slot].stretch == keys[&transfer.slot].stretch;
         let is_twin = |other: &&Transfer| moves_same_bytes(program, other, transfer);
@@ -77,11 +77,12 @@ fn moves_same_bytes(program: &Program, first: &Transfer, second: &Transfer) -> b
     describe(first).is_some_and(|first| Some(first) == describe(second))
 }
 
-fn find_keys(block: &Block, transfers: &[Transfer], keys: &mut HashMap<Value, Key>) {
+fn find_keys(program: &Program, block: &Block, transfers: &[Transfer], keys: &mut HashMap<Value, Key>) {
     let links = links(block);
+    let is_chain = block.ops.iter().any(|op| has_product(op) && (links[&op.id] > 0 || !op.blocks.is_empty()));
     let mut stretch = None;
     for op in &block.ops {
-        op.blocks.iter().for_each(|inner| find_keys(inner, transfers, keys));
+        op.blocks.iter().for_each(|inner| find_keys(program, inner, transfers, keys));
         stretch = stretch.filter(|_| op.blocks.is_empty()).or(Some(op.id));
         for transfer in transfers.iter().filter(|transfer| transfer.source.id == op.id) {
             let is_user = |user: &&Op| {
@@ -93,6 +94,9 @@ fn find_keys(block: &Block, transfers: &[Transfer], keys: &mut HashMap<Value, Ke
             let used_at = || users.iter().map(|user| links[&user.id]);
             let span = [used_at().min().unwrap_or(0), used_at().max().unwrap_or(0)];
             let between_products = span[0] > 0 && !users.iter().any(|user| has_product(user));
+            // A row of scales for a lone product's sums is not worth barriers of its own.
+            let is_row = program.shape(transfer.slot).len() == 1;
+            let (span, between_products) = if is_row && !is_chain { ([0, 0], false) } else { (span, between_products) };
             let stretch = stretch.expect("it was just set");
             keys.insert(transfer.slot, Key { stretch, copier: transfer.copier, span, between_products });
         }
