@@ -7,6 +7,7 @@
 use crate::backend::{RegisterCounts, Spills};
 use crate::passes::{self, Attempt, Scheduled};
 use crate::{Output, Request, finish};
+use std::cell::Cell;
 use wave_core::constraints::Settings;
 use wave_core::ir::{Dim, Expr, OpKind};
 use wave_core::tiling::{DimTiling, Role, Tiling};
@@ -15,6 +16,12 @@ use wave_core::{Error, Result};
 /// How often the passes run again to make a kernel fit, and how often LLVM does to end its spills.
 const MOST_SHRINKS: usize = 12;
 const MOST_RETRIES: usize = 6;
+/// LLVM takes up to a second for 1,000 of its instructions in code with more spills than this. No retry starts once it
+/// has had so many of those.
+const MANY_SPILLS: u32 = 256;
+const MOST_SLOW_INSTRUCTIONS: usize = 12_000;
+/// It is this many times faster on any other code.
+const QUICKER: usize = 8;
 /// How often a tile is halved for the planner's estimate of registers.
 const MOST_HALVINGS: usize = 4;
 /// By how many registers the planner's estimate may be too high.
@@ -156,8 +163,16 @@ fn within_registers(first: (Choices, Scheduled), request: &Request) -> (Choices,
 
 /// The first compilation that spills nothing, or the first of all if none is found.
 pub(crate) fn compile(request: &Request) -> Result<(Choices, Scheduled, Output)> {
-    let compile = |(choices, scheduled): (Choices, Scheduled)| {
-        finish(&scheduled, &choices.over(request).request).map(|output| (choices, scheduled, output))
+    let spent = Cell::new(0);
+    let compile = |(choices, mut scheduled): (Choices, Scheduled)| {
+        let output = finish(&scheduled, &choices.over(request).request)?;
+        spent.update(|spent| spent + slow_instructions(&output, request));
+        if let Some(program) = scheduled.programs.last_mut().filter(|_| !output.effort.is_optimised) {
+            let message =
+                "the machine code is not optimised, because it is very long and spills, and that would take minutes";
+            program.remark(program.location, message.into(), "use smaller tiles or more waves");
+        }
+        Ok((choices, scheduled, output))
     };
     let first = compile(schedule(request)?)?;
     // The first compiles, so a failure here only ends the search, unless it may pass.
@@ -167,7 +182,7 @@ pub(crate) fn compile(request: &Request) -> Result<(Choices, Scheduled, Output)>
         outcome.filter(|outcome| outcome.as_ref().err().is_none_or(Error::is_shortage)).transpose()
     };
     let mut latest = None;
-    for _ in 0..MOST_RETRIES {
+    for _ in (0..MOST_RETRIES).take_while(|_| spent.get() < MOST_SLOW_INSTRUCTIONS) {
         latest = match retry(latest.as_ref().unwrap_or(&first))? {
             Some(next) if Spills::of(&RegisterCounts::of(&next.2.variant.code, request.target)) == Spills::None => {
                 return Ok(next);
@@ -179,6 +194,14 @@ pub(crate) fn compile(request: &Request) -> Result<(Choices, Scheduled, Output)>
     Ok(first)
 }
 
+/// What `output` cost LLVM, in instructions of the slow kind.
+fn slow_instructions(output: &Output, request: &Request) -> usize {
+    let counts = RegisterCounts::of(&output.variant.code, request.target);
+    let is_slow =
+        output.effort.is_optimised && counts.iter().any(|it| it.vector_spills + it.scalar_spills > MANY_SPILLS);
+    output.effort.instructions / if is_slow { 1 } else { QUICKER }
+}
+
 /// The next choices to try, if `output` spills.
 fn lighter(choices: &Choices, request: &Request, scheduled: &Scheduled, output: &Output) -> Option<Choices> {
     let target = request.target.description();
@@ -186,6 +209,7 @@ fn lighter(choices: &Choices, request: &Request, scheduled: &Scheduled, output: 
     let one_on_each_simd = dispatches.all(|dispatch| dispatch.threads <= target.simds * target.wave_size);
     let counts = RegisterCounts::of(&output.variant.code, request.target);
     let most_spills = counts.iter().map(|it| it.vector_spills).max().unwrap_or(0);
+    let shares_a_simd = counts.iter().any(|it| it.vector_spills > 0 && it.vector <= target.thread_registers / 2);
     match Spills::of(&counts) {
         Spills::None => None,
         _ if scheduled.programs.iter().any(|program| program.has_head_start) && most_spills <= HEAD_START_REGISTERS => {
@@ -194,10 +218,12 @@ fn lighter(choices: &Choices, request: &Request, scheduled: &Scheduled, output: 
         _ if scheduled.programs.iter().any(|program| program.is_interleaved) => {
             Some(Choices { interleave: false, ..choices.clone() })
         }
-        Spills::Vector if one_on_each_simd && choices.settings.waves_per_simd.is_none() => Some(Choices {
-            settings: Settings { waves_per_simd: Some(1), ..choices.settings.clone() },
-            ..choices.clone()
-        }),
+        Spills::Vector if one_on_each_simd && shares_a_simd && choices.settings.waves_per_simd.is_none() => {
+            Some(Choices {
+                settings: Settings { waves_per_simd: Some(1), ..choices.settings.clone() },
+                ..choices.clone()
+            })
+        }
         // Vector registers run out when waves share a SIMD.
         Spills::Vector => {
             // The first halving most often leaves room for interleaving again.

@@ -56,6 +56,7 @@ pub struct Output {
     pub mlir: Option<String>,
     /// Each stage's name and result, if text was asked for.
     pub stages: Vec<(&'static str, String)>,
+    effort: backend::Effort,
 }
 
 /// Names this build of the compiler: it differs wherever the sources or LLVM do.
@@ -106,10 +107,11 @@ fn finish(scheduled: &Scheduled, request: &Request) -> Result<Output> {
     let (mut module, dispatches) = emit_all(&context, scheduled);
     let mlir = request.keep_text.then(|| module.as_operation().to_string());
     backend::lower(&context, &mut module, request.target)?;
-    let code = backend::assemble(&module, request.target)?;
+    let is_crowded = scheduled.programs.iter().any(program::Program::is_crowded);
+    let backend::Generated { code, effort } = backend::assemble(&module, request.target, is_crowded)?;
     let tiles = request.tiling.dims.iter().map(|dim| dim.tile).collect();
     let variant = Variant { facts: request.facts.clone(), tiles, code, workspace: workspace.clone(), dispatches };
-    Ok(Output { variant, mlir, stages: vec![] })
+    Ok(Output { variant, mlir, stages: vec![], effort })
 }
 
 /// Runs every stage that comes before MLIR, to learn whether the constraints can be met.

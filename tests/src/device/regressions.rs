@@ -1,7 +1,7 @@
 //! The faults that random kernels and reviews have found, each made small.
 
 use super::numbers::{cells, constraints, expect, poisoned, small, tensor};
-use crate::{Case, Outcome, cases, refused};
+use crate::{Case, Outcome, cases, ensure, refused};
 use wave::prelude::*;
 
 dims!(M, N, K, PLANE, ROW, COLUMN);
@@ -20,8 +20,12 @@ pub fn all() -> Vec<Case> {
         a_product_is_fed_over_the_edges_of_a_tensor,
         a_tile_is_staged_before_warpgroups_take_turns,
     ];
-    let refusals = cases![a_loop_reduces_the_tiled_dim_that_it_carries, splits_that_would_change_the_result];
-    all.extend(refusals.into_iter().map(Case::compiled_only));
+    let compiled = cases![
+        a_loop_reduces_the_tiled_dim_that_it_carries,
+        splits_that_would_change_the_result,
+        long_code_that_spills
+    ];
+    all.extend(compiled.into_iter().map(Case::compiled_only));
     all
 }
 
@@ -268,4 +272,33 @@ fn a_tile_is_staged_before_warpgroups_take_turns(device: &Device) -> Outcome {
     let weights: Vec<_> = (0..m * k).map(|at| weight(at / k, at % k)).collect();
     let sum = |at: usize| (0..k).map(|key| 2.0 * weights[at / n * k + key] * v[key * n + at % n]).sum::<f64>();
     expect("out", &out, (0..m * n).map(sum))
+}
+
+/// LLVM took minutes over such code for AMD.
+fn long_code_that_spills(device: &Device) -> Outcome {
+    const TILES: usize = 8;
+    const ROUNDS: usize = 24;
+    #[wave(workgroup(M = 4096), waves_per_workgroup = 1)]
+    fn kernel(x: &Memory<(M,), i32>, out: &mut Memory<(M,), i32>) {
+        let mut tiles: [_; TILES] = std::array::from_fn(|i| read(x) + i as i32);
+        for i in 0..TILES * ROUNDS {
+            tiles[i % TILES] = (tiles[i % TILES] ^ tiles[(i + 3) % TILES]) + tiles[(i + 1) % TILES];
+        }
+        write(tiles.into_iter().reduce(|a, b| a ^ b).expect("there are tiles"), out);
+    }
+    let mixed = |x: i32| {
+        let mut values: [_; TILES] = std::array::from_fn(|i| x + i as i32);
+        for i in 0..TILES * ROUNDS {
+            values[i % TILES] = (values[i % TILES] ^ values[(i + 3) % TILES]).wrapping_add(values[(i + 1) % TILES]);
+        }
+        f64::from(values.into_iter().fold(0, |a, b| a ^ b))
+    };
+    let (x, mut out) =
+        (tensor(device, &[4001], &Vec::from_iter((0..4001).map(f64::from)))?, poisoned(device, &[4001])?);
+    kernel().launch(device, (&x, &mut out))?;
+    if device.target().is_amd() {
+        let report = kernel().report(device, (&x, &mut out))?.to_string();
+        ensure!(report.contains("is not optimised"), "the report does not say what was left out:\n{report}");
+    }
+    expect("out", &out, (0..4001).map(mixed))
 }

@@ -35,6 +35,10 @@ const OPTIONS: &[&CStr] = &[
     c"-large-interval-freq-threshold=16",
 ];
 
+/// The most instructions of a function that is optimised though it will spill. The scheduler and the register allocator
+/// take a time that grows with the square of that, and here reaches half a minute. No library kernel has half as many.
+const LONGEST_CROWDED: usize = 18_000;
+
 /// LLVM recurses over long chains of instructions.
 const STACK_BYTES: usize = 256 << 20;
 
@@ -43,7 +47,7 @@ unsafe extern "C" {
     fn LLVMInitializeAMDGPUDisassembler();
 }
 
-type Outcome = Result<Vec<u8>, String>;
+type Outcome = Result<Generated, String>;
 
 thread_local! {
     /// Where a compiling thread sends its outcome.
@@ -53,8 +57,13 @@ thread_local! {
 }
 
 /// What LLVM starts from.
+#[derive(Clone, Copy)]
 pub(super) enum Source<'a> {
-    Mlir(&'a Module<'a>),
+    Mlir {
+        module: &'a Module<'a>,
+        /// Whether some function has more live values than registers.
+        is_crowded: bool,
+    },
     Assembly(&'a str),
 }
 
@@ -67,20 +76,34 @@ pub(super) enum Form {
     Text,
 }
 
+/// Code, with what it took to make.
+pub(crate) struct Generated {
+    pub code: Vec<u8>,
+    pub effort: Effort,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Effort {
+    /// LLVM's instructions in the longest function.
+    pub instructions: usize,
+    /// Whether the machine code was scheduled, and its registers assigned with care.
+    pub is_optimised: bool,
+}
+
 /// Compiles `source`.
 ///
 /// LLVM works on a thread of its own, because its fatal errors cannot return: see [`on_fatal_error`].
-pub(super) fn generate(source: Source, form: Form, machine: &'static Machine) -> Result<Vec<u8>> {
+pub(super) fn generate(source: Source, form: Form, machine: &'static Machine) -> Result<Generated> {
     initialise();
-    let unit = match source {
-        Source::Mlir(module) => Unit::translate(module)?,
-        Source::Assembly(text) => Unit::of_assembly(text),
+    let (unit, is_crowded) = match source {
+        Source::Mlir { module, is_crowded } => (Unit::translate(module)?, is_crowded),
+        Source::Assembly(text) => (Unit::of_assembly(text), false),
     };
     let (reply, outcome) = channel();
     let work = move || {
         REPLY.set(Some(reply.clone()));
         // The caller waits for this message, so sending it cannot fail.
-        _ = reply.send(unit.compile(form, machine));
+        _ = reply.send(unit.compile(form, machine, is_crowded));
     };
     let thread = std::thread::Builder::new().name("wave-llvm".into()).stack_size(STACK_BYTES).spawn(work);
     thread.map_err(|error| Error::new(format!("cannot start a thread for LLVM: {error}")).shortage())?;
@@ -186,8 +209,8 @@ impl Unit {
         }
     }
 
-    fn compile(&self, form: Form, machine: &Machine) -> Outcome {
-        let generator = Generator::new(machine)?;
+    fn compile(&self, form: Form, machine: &Machine, is_crowded: bool) -> Outcome {
+        let generator = Generator::new(machine, LLVMCodeGenOptLevel::LLVMCodeGenLevelAggressive)?;
         // SAFETY: the context, the module and the target machine are live, and only this thread uses them.
         unsafe {
             LLVMContextSetDiagnosticHandler(self.context, Some(on_diagnostic), null_mut());
@@ -201,9 +224,30 @@ impl Unit {
         }
         self.optimise(&generator, &format!("{PASSES}{}", machine.last_passes))?;
         self.verify()?;
-        let code = self.emit(&generator, form)?;
+        let instructions = self.longest_function();
+        let effort = Effort { instructions, is_optimised: !is_crowded || instructions <= LONGEST_CROWDED };
+        let code = match effort.is_optimised {
+            true => self.emit(&generator, form)?,
+            false => self.emit(&Generator::new(machine, LLVMCodeGenOptLevel::LLVMCodeGenLevelNone)?, form)?,
+        };
         let errors = ERRORS.take();
-        if errors.is_empty() { Ok(code) } else { Err(errors.join("\n")) }
+        if errors.is_empty() { Ok(Generated { code, effort }) } else { Err(errors.join("\n")) }
+    }
+
+    /// The instructions of its longest function.
+    fn longest_function(&self) -> usize {
+        fn each<T>(first: *mut T, next: unsafe extern "C" fn(*mut T) -> *mut T) -> impl Iterator<Item = *mut T> {
+            let some = |item: *mut T| (!item.is_null()).then_some(item);
+            // SAFETY: each item is a live member of the list that `next` steps through.
+            std::iter::successors(some(first), move |item| some(unsafe { next(*item) }))
+        }
+        // SAFETY: the module is live, and nothing changes it meanwhile.
+        unsafe {
+            let blocks = |function| each(LLVMGetFirstBasicBlock(function), LLVMGetNextBasicBlock);
+            let length = |block| each(LLVMGetFirstInstruction(block), LLVMGetNextInstruction).count();
+            let functions = each(LLVMGetFirstFunction(self.module), LLVMGetNextFunction);
+            functions.map(|function| blocks(function).map(length).sum()).max().unwrap_or(0)
+        }
     }
 
     fn set_flag(&self, name: &str, value: u64) {
@@ -243,7 +287,7 @@ impl Unit {
         }
     }
 
-    fn emit(&self, generator: &Generator, form: Form) -> Outcome {
+    fn emit(&self, generator: &Generator, form: Form) -> Result<Vec<u8>, String> {
         let kind = match form {
             Form::Object => LLVMCodeGenFileType::LLVMObjectFile,
             Form::Text => LLVMCodeGenFileType::LLVMAssemblyFile,
@@ -266,7 +310,7 @@ impl Unit {
 struct Generator(LLVMTargetMachineRef);
 
 impl Generator {
-    fn new(machine: &Machine) -> Result<Self, String> {
+    fn new(machine: &Machine, level: LLVMCodeGenOptLevel) -> Result<Self, String> {
         let [triple, processor, features] = [machine.triple, machine.target.name(), machine.features].map(c_string);
         let (mut target, mut message) = (null_mut(), null_mut());
         // SAFETY: the strings outlive the calls, and the message is ours to free.
@@ -279,7 +323,7 @@ impl Generator {
                 triple.as_ptr(),
                 processor.as_ptr(),
                 features.as_ptr(),
-                LLVMCodeGenOptLevel::LLVMCodeGenLevelAggressive,
+                level,
                 LLVMRelocMode::LLVMRelocPIC,
                 LLVMCodeModel::LLVMCodeModelDefault,
             )))

@@ -10,41 +10,53 @@ mod spills;
 mod tests;
 mod wait_states;
 
+pub(crate) use llvm::{Effort, Generated};
 pub(crate) use mlir::{add_line_directives, context, lower};
 pub(crate) use spills::{RegisterCounts, Spills};
 
 use listing::Listing;
 use llvm::{Form, Source};
 use melior::ir::Module;
+use wait_states::Waits;
 use wave_core::{Error, Result, Target};
 
 /// Compiles a module that [`lower`] has converted: to a linked code object for AMD, and to PTX text for NVIDIA.
-pub(crate) fn assemble(module: &Module, target: Target) -> Result<Vec<u8>> {
+/// `is_crowded` says whether some function has more live values than registers.
+pub(crate) fn assemble(module: &Module, target: Target, is_crowded: bool) -> Result<Generated> {
     let machine = Machine::of(target)?;
+    let source = Source::Mlir { module, is_crowded: is_crowded && machine.code_object };
     if !machine.code_object {
-        return llvm::generate(Source::Mlir(module), Form::Text, machine);
+        return llvm::generate(source, Form::Text, machine);
     }
-    let object = llvm::generate(Source::Mlir(module), Form::Object, machine)?;
+    // Only the assembler can move the code, its branches and its line table along for more wait states. Going through
+    // text takes a little longer, but a crowded function is too slow to compile twice.
+    let text = || llvm::generate(source, Form::Text, machine);
+    let assembly = is_crowded.then(text).transpose()?;
+    let Generated { code: object, effort } = match &assembly {
+        Some(Generated { code, effort }) => {
+            Generated { code: reassemble(code, &Waits::default(), machine)?, effort: *effort }
+        }
+        None => llvm::generate(source, Form::Object, machine)?,
+    };
     let waits = missing_waits(&object, machine)?;
     if waits.is_empty() {
-        return link::link(&object);
+        return Ok(Generated { code: link::link(&object)?, effort });
     }
-    // Only the assembler can move the code, its branches and its line table along.
-    let assembly = llvm::generate(Source::Mlir(module), Form::Text, machine)?;
-    let object = reassemble(&wait_states::insert(&String::from_utf8_lossy(&assembly), &waits), machine)?;
+    let object = reassemble(&assembly.map_or_else(text, Ok)?.code, &waits, machine)?;
     match missing_waits(&object, machine)?.is_empty() {
-        true => link::link(&object),
+        true => Ok(Generated { code: link::link(&object)?, effort }),
         false => Err(internal("wait states are missing from the machine code")),
     }
 }
 
-fn missing_waits(object: &[u8], machine: &Machine) -> Result<wait_states::Waits> {
+fn missing_waits(object: &[u8], machine: &Machine) -> Result<Waits> {
     Ok(wait_states::missing(&Listing::of(object, machine)?, machine.target))
 }
 
-/// The object of an AMD `assembly`.
-fn reassemble(assembly: &str, machine: &'static Machine) -> Result<Vec<u8>> {
-    llvm::generate(Source::Assembly(assembly), Form::Object, machine)
+/// The object of an AMD `assembly`, with more wait states.
+fn reassemble(assembly: &[u8], waits: &Waits, machine: &'static Machine) -> Result<Vec<u8>> {
+    let text = wait_states::insert(&String::from_utf8_lossy(assembly), waits);
+    Ok(llvm::generate(Source::Assembly(&text), Form::Object, machine)?.code)
 }
 
 /// What MLIR and LLVM need to know of a target.

@@ -48,8 +48,12 @@ fn lowered<T>(source: &str, target: Target, then: impl FnOnce(&Module) -> Result
     then(&module)
 }
 
+fn generate(module: &Module, form: Form) -> Result<Vec<u8>> {
+    Ok(llvm::generate(Source::Mlir { module, is_crowded: false }, form, &GFX942)?.code)
+}
+
 fn compile(source: &str, target: Target) -> Result<Vec<u8>> {
-    lowered(source, target, |module| assemble(module, target))
+    lowered(source, target, |module| Ok(assemble(module, target, false)?.code))
 }
 
 /// Runs one of LLVM's programs, which must succeed with no warning.
@@ -72,8 +76,7 @@ fn ptx_has_its_version_and_short_shared_pointers() {
 
 #[test]
 fn code_object_agrees_with_lld() {
-    let object =
-        lowered(AMD, Target::Gfx942, |module| llvm::generate(Source::Mlir(module), Form::Object, &GFX942)).unwrap();
+    let object = lowered(AMD, Target::Gfx942, |module| generate(module, Form::Object)).unwrap();
     let folder = tempfile::tempdir().unwrap();
     let folder = folder.path();
     std::fs::write(folder.join("in.o"), &object).unwrap();
@@ -113,10 +116,10 @@ fn code_object_agrees_with_lld() {
 fn assembly_gives_the_same_code_object() {
     let folder = tempfile::tempdir().unwrap();
     let [direct, through_text] = [Form::Object, Form::Text].map(|form| {
-        let made = lowered(AMD, Target::Gfx942, |module| llvm::generate(Source::Mlir(module), form, &GFX942)).unwrap();
+        let made = lowered(AMD, Target::Gfx942, |module| generate(module, form)).unwrap();
         let object = match form {
             Form::Object => made,
-            Form::Text => reassemble(str::from_utf8(&made).unwrap(), &GFX942).unwrap(),
+            Form::Text => reassemble(&made, &Waits::default(), &GFX942).unwrap(),
         };
         let bytes = link::link(&object).unwrap();
         std::fs::write(folder.path().join("code"), &bytes).unwrap();
@@ -163,7 +166,9 @@ fn wait_states_are_counted_along_the_shortest_path() {
         (format!("{PRODUCT};{PRODUCT}"), None),
         (format!("{PRODUCT};v_mfma_f32_16x16x4_f32 v[0:3], v4, v6, v[0:3]"), Some((1, 7))),
     ] {
-        let missing = |text: &str| missing_waits(&reassemble(text, &GFX942).unwrap(), &GFX942).unwrap();
+        let missing = |text: &str| {
+            missing_waits(&reassemble(text.as_bytes(), &Waits::default(), &GFX942).unwrap(), &GFX942).unwrap()
+        };
         let line = |line: &str| format!("{}{line}\n", if line.ends_with(':') { "" } else { "\t" });
         let text: String = code.split(';').chain(["s_endpgm"]).map(line).collect();
         let waits = missing(&text);

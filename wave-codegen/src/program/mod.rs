@@ -13,6 +13,7 @@ mod known;
 mod layout;
 mod linear;
 mod math;
+mod pressure;
 mod print;
 mod product;
 mod prune;
