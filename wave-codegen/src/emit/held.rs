@@ -21,6 +21,9 @@ type Fragments<'c> = Vec<Vec<V<'c>>>;
 impl<'c, 'p> Emitter<'c, 'p> {
     /// Makes the fragments that the products of `loop_` will find in `held`, and gives them all.
     pub(super) fn hold_fragments(&mut self, loop_: Loop<'p>) -> Fragments<'c> {
+        if !self.program.target.has_warpgroups() {
+            return vec![];
+        }
         let (program, inner, mut all) = (self.program, loop_.body().definitions(), Vec::new());
         let used = program.loops.iter().map(|summary| summary.registers).max().filter(|_| loop_.is_innermost());
         let mut room =

@@ -131,10 +131,10 @@ fn derive_unlocated(kernel: &Kernel, wrt: &Wrt) -> Result<(Kernel, Backward)> {
 fn check_kernel(kernel: &Kernel) -> Result<()> {
     let name = &kernel.signature.name;
     if !kernel.subkernels.is_empty() {
-        let message = format!(
-            "`{name}` is a backward kernel or has phases, and there are no second derivatives, nor any of phases"
+        let message = format!("no gradient of `{name}` can be derived, because it has phases or is a backward kernel");
+        return Err(
+            Error::new(message).help("there are no second derivatives; write the gradient as a kernel of its own")
         );
-        return Err(Error::new(message).help("write the derivative as a kernel of its own"));
     }
     match kernel.signature.equations.iter().find(|(_, length)| has_tile_size(length)) {
         Some((dim, _)) => {
