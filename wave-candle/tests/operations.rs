@@ -5,8 +5,13 @@ use wave::AnyGradient;
 use wave::prelude::{Constraints, Memory, dims, exp, read, sum, wave, write};
 use wave_candle::*;
 
+/// To candle, each opening of a GPU is another device, so a test keeps one.
 fn device() -> Device {
-    if cfg!(feature = "cuda") { Device::new_cuda(0).expect("there is a GPU") } else { Device::Cpu }
+    thread_local! {
+        static DEVICE: Device =
+            if cfg!(feature = "cuda") { Device::new_cuda(0).expect("there is a GPU") } else { Device::Cpu };
+    }
+    DEVICE.with(Device::clone)
 }
 
 /// About normal, the same in every run, and exact in `bf16` and `f16`.
