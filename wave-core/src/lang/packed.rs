@@ -1,7 +1,7 @@
 //! Numbers of fewer than 8 bits, and the scales that go with them.
 
 use super::dim::DimInfo;
-use super::math::select;
+use super::math::maximum;
 use super::{Dim, Has, Register, Shape, indices};
 use crate::{DType, Error, Float, Int, bf16, f16};
 
@@ -52,8 +52,7 @@ pub fn from_e2m1<T: Float, S: Shape>(codes: Register<S, u8>) -> Register<S, T> {
 /// The OCP scales `2^(code − 127)`. The code 255 is NaN.
 #[track_caller]
 pub fn from_e8m0<S: Shape>(codes: Register<S, u8>) -> Register<S, f32> {
-    let codes = codes.cast::<i32>();
-    // The top bit of the fraction makes the least a subnormal, and the greatest a NaN.
-    let fraction = select(codes.eq(0) | codes.eq(255), 1 << 22, Register::<S, i32>::zeros());
-    ((codes << 23) | fraction).bitcast()
+    // The least is a subnormal. The greatest has the bits of infinity, which the product with zero turns into a NaN.
+    let power: Register<S, f32> = maximum(codes.cast::<i32>() << 23, 1 << 22).bitcast();
+    power + power * 0.0
 }
