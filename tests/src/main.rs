@@ -108,7 +108,7 @@ impl Case {
                 "user_kernels",
                 "random",
             ],
-            "sm_80_simulator" => &["pipelines", "random"],
+            "sm_80_simulator" => &["pipelines", "random", "edges::attention::too_much"],
             "gfx942_simulator" => &[],
             "emulator" if self.name.starts_with("repacking") => &[],
             "gfx950_emulator" => &["products", "packed"],

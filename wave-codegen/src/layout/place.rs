@@ -2,14 +2,16 @@
 
 use super::assign::Wants;
 use crate::program::{Block, Builder, Kind, Layout, Op, Place, Program, SharedLayout, Value};
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use wave_core::{DType, Error, Result, limits};
 
 /// How many times the registers of a thread a tile may need, if it only passes through them.
 const STREAMED_EXCESS: usize = 4;
 
 pub(super) fn place(program: &mut Program, body: &Block, wants: &Wants) -> Result<()> {
-    let mut placer = Placer { b: Builder::new(program), wants, versions: HashMap::new() };
+    let mut staged = HashSet::new();
+    body.walk(&mut |op| staged.extend(matches!(op.kind, Kind::Stage(_)).then(|| op.operands[0])));
+    let mut placer = Placer { b: Builder::new(program), wants, staged, versions: HashMap::new() };
     body.ops.iter().try_for_each(|op| placer.op(op))?;
     placer.b.finish();
     check_length(program)
@@ -35,6 +37,8 @@ fn check_length(program: &Program) -> Result<()> {
 struct Placer<'a, 'p> {
     b: Builder<'p>,
     wants: &'a Wants,
+    /// The tiles that go to shared memory.
+    staged: HashSet<Value>,
     versions: HashMap<(Value, Layout), Value>,
 }
 
@@ -85,7 +89,7 @@ impl Placer<'_, '_> {
             let results: Vec<_> = op.results.iter().map(|result| self.define(*result, layouts.last())).collect();
             results
                 .iter()
-                .try_for_each(|result| self.check_registers(&op.kind, *result))
+                .try_for_each(|result| self.check_registers(op, *result))
                 .map_err(|error| error.at(op.location))?;
             let kind = if let Kind::Renumber(_) = op.kind { Kind::Retag } else { op.kind.clone() };
             self.b.push(kind, &operands, &results, blocks);
@@ -105,14 +109,18 @@ impl Placer<'_, '_> {
         Ok(self.b.close(yields))
     }
 
-    fn check_registers(&self, kind: &Kind, value: Value) -> Result<()> {
+    fn check_registers(&self, op: &Op, value: Value) -> Result<()> {
         let program = &*self.b.program;
         let Some(layout) = program.layout(value) else { return Ok(()) };
         let (dims, dtype) = (program.shape(value), program.dtype(value));
         let needed = layout.registers(&program.extents(dims)).count().saturating_mul(dtype.bytes() as usize) / 4;
         let limit = program.target.thread_registers.min(program.target.unit_registers / program.computing_threads());
-        // What is computed element by element need not be held all at once.
-        let streamed = if matches!(kind, Kind::Map(_) | Kind::Broadcast) { STREAMED_EXCESS } else { 1 };
+        // What is computed element by element need not be held all at once, nor what `cp.async` copies.
+        let streamed = match op.kind {
+            Kind::Map(_) | Kind::Broadcast => STREAMED_EXCESS,
+            Kind::Load(_) if program.target.async_copies && self.staged.contains(&op.result()) => STREAMED_EXCESS,
+            _ => 1,
+        };
         if needed <= limit as usize * streamed {
             return Ok(());
         }
