@@ -55,6 +55,7 @@ const PASSES: &[(&str, Pass)] = &[
     ("overlap", schedule::overlap),
     ("priority", schedule::prefer_products),
     ("unmask", schedule::split_loops),
+    ("join", |program, _| schedule::join_products(program)),
     ("allocate", |program, _| memory::allocate(program)),
     ("schedule", |program, _| memory::synchronise(program)),
 ];

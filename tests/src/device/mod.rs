@@ -14,6 +14,7 @@ mod extremes;
 mod gradients;
 mod hopper_edges;
 mod in_place;
+mod joined;
 mod language;
 mod launches;
 mod layers;
@@ -48,6 +49,7 @@ mod views;
 mod while_loops;
 
 pub use gradients::{Problem, in_one_pass, refusals as gradient_refusals};
+pub use joined::one_instruction_does_neighbours;
 pub use library::Check;
 pub use placement::{Placed, Placement};
 pub use shifts::lags_where_it_may;
@@ -79,6 +81,7 @@ pub fn cases() -> Vec<Case> {
         ("named_tiles", named_tiles::all()),
         ("products", products::all()),
         ("repacking", repacking::all()),
+        ("joined", joined::all()),
         ("atomics", atomics::all()),
         ("in_place", in_place::all()),
         ("control", control::all()),

@@ -1,6 +1,6 @@
 //! What the compiler chooses by itself always compiles, and the advice of an error has been tried.
 
-use crate::device::Check;
+use crate::device::{Check, one_instruction_does_neighbours};
 use crate::{Outcome, ensure};
 use libtest_mimic::Trial;
 use wave::prelude::*;
@@ -37,6 +37,7 @@ pub fn all() -> Vec<Trial> {
         TIGHT.iter().try_for_each(|(target, line)| Ok(kernel(line, *target)?.compile(*target).map(drop)?))
     }));
     trials.push(Trial::test("defaults::only_what_many_read_is_repacked", only_what_many_read_is_repacked));
+    trials.push(Trial::test("defaults::one_instruction_does_neighbours", one_instruction_does_neighbours));
     trials
 }
 

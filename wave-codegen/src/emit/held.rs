@@ -7,7 +7,7 @@
 use super::Emitter;
 use super::code::V;
 use super::product::{depth_steps, fragment_points};
-use crate::program::{Block, Kind, Layout, Loop, Op, Point, ProductPlan};
+use crate::program::{Block, Kind, Loop, Op, Point, ProductPlan};
 
 /// With as many columns as this, the multiplying takes as long as the reading.
 const BALANCED_COLUMNS: u32 = 64;
@@ -46,7 +46,7 @@ impl<'c, 'p> Emitter<'c, 'p> {
     /// The first fragments of a narrow product's input, as far as there is `room` for them.
     fn read_narrow(&mut self, op: &Op, plan: &ProductPlan, room: &mut u32) -> Fragments<'c> {
         let column = plan.columns[0].expect("a group has columns").0;
-        let columns = Layout { lanes: vec![], ..plan.acc.clone() }.run(column, self.program.extent(column));
+        let columns = plan.column_run(self.program.extent(column));
         // One instruction's sums, so that each fragment serves one instruction.
         if columns >= BALANCED_COLUMNS || self.registers(op.result()).count() != columns as usize / 2 {
             return Vec::new();

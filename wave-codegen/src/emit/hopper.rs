@@ -69,7 +69,7 @@ impl<'c, 'p> Emitter<'c, 'p> {
         let [row, column]: [Dim; 2] =
             [&plan.rows, &plan.columns].map(|bits| bits[0].expect("a group has rows and columns").0);
         let right = &self.program.buffers[self.program.buffer(op.operands[1]).expect("it is in shared memory")].layout;
-        let stretch = Layout { lanes: vec![], ..plan.acc.clone() }.run(column, self.program.extent(column));
+        let stretch = plan.column_run(self.program.extent(column));
         // Integer products come in steps of 16 columns, but for the narrowest.
         let is_int = plan.instruction.acc.is_int();
         let step = if is_int && stretch.is_multiple_of(16) { 16 } else { 8 };
@@ -93,14 +93,22 @@ impl<'c, 'p> Emitter<'c, 'p> {
         fragments
     }
 
-    pub(super) fn group_product(&mut self, op: &Op, plan: &ProductPlan) {
+    /// Starts a product, with those before it that join it.
+    pub(super) fn group_product(&mut self, op: &'p Op, plan: &ProductPlan) {
+        self.joined.push(op);
+        if plan.joins_next {
+            return;
+        }
+        let products = std::mem::take(&mut self.joined);
+        let op = products[0];
         let (instruction, registers, steps) = (&plan.instruction, self.registers(op.result()), depth_steps(self, plan));
         let (column, (width, origins)) = (plan.columns[0].expect("a group has columns").0, self.pieces(op, plan));
         let left = self.program.buffer(op.operands[0]).map(|_| self.shared_tile(op.operands[0]));
         let right = self.shared_tile(op.operands[1]);
         let transposed = |tile: &SharedTile| u8::from(tile.layout.minor() != Some(plan.depth[0]));
         let sum_type = element(instruction.acc);
-        let mut sums = self.scalars_at(op.operands[2], &registers.points());
+        let points = registers.points();
+        let mut sums: Vec<_> = products.iter().flat_map(|op| self.scalars_at(op.operands[2], &points)).collect();
         let from_zero = sums.iter().all(|sum| self.code.integer(*sum) == Some(0));
         if !from_zero {
             sums = self.pin(&sums, sum_type);
@@ -113,14 +121,17 @@ impl<'c, 'p> Emitter<'c, 'p> {
         let (right_low, right_high) = self.descriptor(&right, &plan.right);
 
         self.code.effect("nvvm.wgmma.fence.aligned", &[], &[]);
-        let (ty, count, mut fragments) = (ptx_type(instruction.input), width as usize / 2, fragments.into_iter());
+        let (columns, each) = (width as usize * products.len(), points.len());
+        let (ty, count, mut fragments) = (ptx_type(instruction.input), columns / 2, fragments.into_iter());
         let (sums_in, scales) = if instruction.acc == DType::I32 { ("s32", "") } else { ("f32", ", 1, 1") };
         for (step, depth) in steps.iter().enumerate() {
             for origin in &origins {
                 let at = origin.plus(depth[0].steps());
                 let blocks = (0..width / 8).map(|block| origin.plus([(column, 8 * block)]));
                 let points = blocks.flat_map(|origin| fragment_points(plan, instruction.result, &origin, &[]));
-                let places: Vec<_> = points.map(|point| registers.find(&point)).collect();
+                let own: Vec<_> = points.map(|point| registers.find(&point)).collect();
+                let places: Vec<_> =
+                    (0..products.len()).flat_map(|i| own.iter().map(move |at| i * each + at)).collect();
                 let accumulates = step > 0 || !from_zero;
                 let [mut constraints, ties] = tied(count, class(sum_type));
                 let mut operands: Vec<_> = places.iter().filter(|_| accumulates).map(|place| sums[*place]).collect();
@@ -146,7 +157,7 @@ impl<'c, 'p> Emitter<'c, 'p> {
                 constraints.push("r".into());
                 let text = format!(
                     "{{ .reg .pred p; .reg .b32 low; .reg .b64 a, b; {descriptors}setp.ne.b32 p, {}, 0; \
-                     wgmma.mma_async.sync.aligned.m64n{width}k{}.{sums_in}.{ty}.{ty} {}, {a}, b, p{scales}{}; }}",
+                     wgmma.mma_async.sync.aligned.m64n{columns}k{}.{sums_in}.{ty}.{ty} {}, {a}, b, p{scales}{}; }}",
                     u8::from(accumulates),
                     instruction.shape[2],
                     operand_list(0, count),
@@ -157,7 +168,9 @@ impl<'c, 'p> Emitter<'c, 'p> {
             }
         }
         self.code.effect("nvvm.wgmma.commit.group.sync.aligned", &[], &[]);
-        self.define(op.result(), sums);
+        for (product, sums) in products.iter().zip(sums.chunks(each)) {
+            self.define(product.result(), sums.to_vec());
+        }
     }
 
     pub(super) fn product_wait(&mut self, op: &Op, pending: u32) {

@@ -88,6 +88,7 @@ pub(crate) fn emit<'c>(
         shadowed,
         head_start: None,
         held,
+        joined: vec![],
         loads_directly: direct::loads_directly(program),
         definitions: program.body.definitions(),
     };
@@ -152,6 +153,8 @@ struct Emitter<'c, 'p> {
     head_start: Option<product::Fragments<'c>>,
     /// For some `wgmma` of a loop, the words of its first fragments: see [`held`].
     held: FxHashMap<OpId, Vec<Vec<V<'c>>>>,
+    /// The products that wait to share a `wgmma` with the next.
+    joined: Vec<&'p Op>,
     /// Whether its copies are AMD's loads straight into shared memory.
     loads_directly: bool,
     definitions: HashMap<Value, &'p Op>,

@@ -134,9 +134,8 @@ pub(super) struct Reader<'c, 'p> {
 impl<'c, 'p> Emitter<'c, 'p> {
     /// The offset of a buffer's slot.
     pub(super) fn slot(&mut self, buffer: BufferId, index: V<'c>) -> V<'c> {
-        let buffer = &self.program.buffers[buffer];
-        let distance = self.code.times(index, buffer.layout.slot_bytes());
-        self.code.plus(distance, buffer.offset)
+        let distance = self.code.times(index, self.program.slot_pitch(buffer));
+        self.code.plus(distance, self.program.buffers[buffer].offset)
     }
 
     pub(super) fn shared_tile(&mut self, slot: Value) -> SharedTile<'c, 'p> {

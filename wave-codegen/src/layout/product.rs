@@ -93,6 +93,7 @@ impl ProductPlan {
             columns: column_bits,
             depth,
             is_depth_first: false,
+            joins_next: false,
         };
         if let Some(earlier) = sides.left_from.filter(|_| instruction.issue == Issue::Wave) {
             plan.adopt_depth_order(earlier);

@@ -64,21 +64,25 @@ fn place(program: &Program, apart: bool) -> (Vec<Option<u32>>, u32) {
             (*first, *last) = (0, usize::MAX);
         }
     }
-    let mut order: Vec<_> = (0..lifetimes.len()).filter_map(|i| Some((i, lifetimes[i]?))).collect();
-    order.sort_by_key(|(i, _)| std::cmp::Reverse(program.buffers[*i].bytes()));
+    // The first of those that lie side by side takes the room for all. They are of one ring, and so in use throughout.
+    let firsts = (0..lifetimes.len()).filter(|i| program.beside(BufferId(*i))[0].0 == *i);
+    let room = |i: usize| program.slot_pitch(BufferId(i)).saturating_mul(program.buffers[i].slots);
+    let mut order: Vec<_> = firsts.filter_map(|i| Some((i, lifetimes[i]?))).collect();
+    order.sort_by_key(|(i, _)| std::cmp::Reverse(room(*i)));
     let (mut offsets, mut end) = (vec![None; lifetimes.len()], 0);
     for (n, &(i, (first, last))) in order.iter().enumerate() {
         let together = order[..n].iter().filter(|(_, other)| other.0 <= last && first <= other.1);
-        let mut taken: Vec<(u32, u32)> =
-            together.filter_map(|(j, _)| Some((offsets[*j]?, program.buffers[*j].bytes()))).collect();
+        let mut taken: Vec<(u32, u32)> = together.filter_map(|(j, _)| Some((offsets[*j]?, room(*j)))).collect();
         taken.sort();
-        let (bytes, alignment) = (program.buffers[i].bytes(), program.buffers[i].layout.alignment());
+        let (bytes, alignment) = (room(i), program.buffers[i].layout.alignment());
         let offset =
             taken.into_iter().fold(0u32, |offset, (start, length)| match offset.saturating_add(bytes) <= start {
                 true => offset,
                 false => offset.max(start.saturating_add(length).min(1 << 31).next_multiple_of(alignment)),
             });
-        offsets[i] = Some(offset);
+        for (place, buffer) in (0..).zip(program.beside(BufferId(i))) {
+            offsets[buffer.0] = Some(offset.saturating_add(place * program.buffers[i].layout.slot_bytes()));
+        }
         end = offset.saturating_add(bytes).max(end);
     }
     (offsets, end)

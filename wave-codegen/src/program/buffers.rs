@@ -76,6 +76,16 @@ impl Program {
         self.buffers[buffer].alias_of.unwrap_or(buffer)
     }
 
+    /// The buffers whose slots lie side by side with those of `buffer`, in their order and with itself.
+    pub fn beside(&self, buffer: BufferId) -> Vec<BufferId> {
+        self.side_by_side.iter().find(|group| group.contains(&buffer)).cloned().unwrap_or_else(|| vec![buffer])
+    }
+
+    /// The bytes from one slot of `buffer` to the next.
+    pub fn slot_pitch(&self, buffer: BufferId) -> u32 {
+        self.buffers[buffer].layout.slot_bytes() * self.beside(buffer).len() as u32
+    }
+
     pub fn ring_of(&self, buffer: BufferId) -> Option<RingId> {
         self.rings.iter().position(|ring| ring.buffers.contains(&buffer)).map(RingId)
     }

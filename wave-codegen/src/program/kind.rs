@@ -101,7 +101,7 @@ pub(crate) enum Kind {
     /// `[the box, x]`: each wave writes its part through its own slots of the buffer and TMA.
     StoreBulk(Access, WriteMode, BufferId),
     /// `[values…, slots…]`: gives the values back when at most this many products are unfinished. The products that it
-    /// finishes have read the slots.
+    /// finishes have read the slots. Joined products count as one.
     ProductWait(u32),
     /// Waits for this warpgroup's turn in the ping-pong.
     TurnWait,

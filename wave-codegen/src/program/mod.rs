@@ -61,6 +61,8 @@ pub(crate) struct Program {
     pub values: Vec<ValueInfo>,
     pub buffers: Vec<Buffer>,
     pub rings: Vec<Ring>,
+    /// Groups of like buffers of one ring, whose slots of each number lie one right after another.
+    pub side_by_side: Vec<Vec<BufferId>>,
     pub grid: Grid,
     /// The number of waves that compute.
     pub waves: u32,

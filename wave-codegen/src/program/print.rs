@@ -73,6 +73,7 @@ impl Program {
             Kind::Repeat(it) => format!("Repeat x{}", it.count),
             Kind::Renumber(_) => "Renumber".into(),
             Kind::Mma(_) => "Mma".into(),
+            Kind::Product(plan) if plan.joins_next => format!("Product {} with the next", plan.instruction),
             Kind::Product(plan) => format!("Product {}", plan.instruction),
             Kind::Load(a) => format!("Load {}", access(a)),
             Kind::Store(a, mode) => format!("{mode:?} to {}", access(a)),

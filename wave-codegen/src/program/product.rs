@@ -20,6 +20,8 @@ pub(crate) struct ProductPlan {
     pub acc: Layout,
     /// Whether it ends each instruction's sums before it begins the next. Vector work can then take them as they come.
     pub is_depth_first: bool,
+    /// Whether its `wgmma` also does the next operation, a product like it: see `schedule/join.rs`.
+    pub joins_next: bool,
 }
 
 impl ProductPlan {
@@ -41,6 +43,12 @@ impl ProductPlan {
             along_depth.zip(0..).for_each(|(digit, bit)| digit.stride = SCALE_BLOCK << bit);
             layout
         })
+    }
+
+    /// How many neighbouring columns a warpgroup has, of the tile's `columns`.
+    pub fn column_run(&self, columns: u32) -> u32 {
+        let (column, _) = self.columns[0].expect("a group has columns");
+        Layout { lanes: vec![], ..self.acc.clone() }.run(column, columns)
     }
 
     /// Whether it is a `wgmma`, whose result must be waited for.

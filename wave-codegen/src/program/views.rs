@@ -1,6 +1,6 @@
 //! Typed views of the operations whose operands have a structure.
 
-use super::{Access, Block, Kind, Op, Value};
+use super::{Access, Block, Kind, Op, Program, Value};
 use wave_core::target::{Instruction, Issue};
 
 /// The operands of a loop that come before its initial values: the start, the end and the step.
@@ -47,6 +47,11 @@ impl Op {
     /// Whether it is a `wgmma`.
     pub fn is_asynchronous_product(&self) -> bool {
         matches!(&self.kind, Kind::Product(plan) if plan.is_asynchronous())
+    }
+
+    /// Whether it is a product whose instruction also does the next operation.
+    pub fn joins_next(&self) -> bool {
+        matches!(&self.kind, Kind::Product(plan) if plan.joins_next)
     }
 
     /// Its instruction, if it is a product that each wave issues for itself, such as an MFMA.
@@ -96,6 +101,15 @@ impl<'a> Loop<'a> {
 
     pub fn results(self) -> &'a [Value] {
         &self.0.results
+    }
+
+    /// If carried value `i` has one use, a way to follow its update backwards. That gives the operation of the body that makes a
+    /// value, if the value has the same type and one use too, so that nothing else sees a change to it.
+    pub fn private_steps(self, program: &Program, i: usize) -> Option<impl Fn(Value) -> Option<&'a Op>> {
+        let (uses, carried) = (self.body().use_counts(), self.carried()[i]);
+        let is_private = move |value| uses.get(&value) == Some(&1) && program.ty(value) == program.ty(carried);
+        is_private(carried)
+            .then_some(move |value| self.body().ops.iter().find(|op| op.results == [value] && is_private(value)))
     }
 
     /// The condition of its [`Kind::Leave`], if it has one.

@@ -105,7 +105,9 @@ impl<'p> Cluster<'p, '_, '_, '_> {
 
     pub(super) fn product_wait(&mut self, op: &Op, pending: u32) -> Result<()> {
         let (now, products) = (self.now(), &mut self.me_mut().products);
-        products.drain(..products.len().saturating_sub(pending as usize)).for_each(|product| product.done.finish(now));
+        let mut ends = (0..products.len()).rev().filter(|at| !products[*at].op.joins_next());
+        let ended = ends.nth(pending as usize).map_or(0, |last| last + 1);
+        products.drain(..ended).for_each(|product| product.done.finish(now));
         let mut tiles = self.tiles(&op.operands);
         if tiles.iter_mut().filter_map(|tile| tile.product.take()).any(|done| !done.is_finished()) {
             return Err(self.blame(IN_FLIGHT, op, "takes the result of a product that this wait leaves running"));

@@ -103,7 +103,8 @@ impl<'p> Cluster<'p, '_, '_, '_> {
     pub(super) fn touch(&mut self, rank: u32, new: Touch<'p>) -> Result<()> {
         let (memory, buffer) = (&self.memories[rank as usize], &self.program.buffers[new.buffer]);
         let verb = if new.writes { "fills" } else { "reads" };
-        if new.start < buffer.offset || new.end() > memory.room().min(buffer.offset + buffer.bytes()) {
+        let last_slot = buffer.offset + (buffer.slots - 1) * self.program.slot_pitch(new.buffer);
+        if new.start < buffer.offset || new.end() > memory.room().min(last_slot + buffer.layout.slot_bytes()) {
             let what = format!("{verb} bytes {}..{}, outside the room for `{}`", new.start, new.end(), buffer.name);
             return Err(self.blame("an access out of bounds", new.op, what));
         }
@@ -155,6 +156,6 @@ impl<'p> Cluster<'p, '_, '_, '_> {
 
     fn place(&self, touch: &Touch) -> String {
         let buffer = &self.program.buffers[touch.buffer];
-        format!("slot {} of `{}`", (touch.start - buffer.offset) / buffer.layout.slot_bytes(), buffer.name)
+        format!("slot {} of `{}`", (touch.start - buffer.offset) / self.program.slot_pitch(touch.buffer), buffer.name)
     }
 }

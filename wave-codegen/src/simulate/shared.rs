@@ -71,8 +71,7 @@ impl Addresses {
 
 impl<'p> Cluster<'p, '_, '_, '_> {
     pub(super) fn slot(&self, buffer: BufferId, index: u32) -> Tile {
-        let buffer = &self.program.buffers[buffer];
-        Tile::uniform(buffer.offset + index * buffer.layout.slot_bytes())
+        Tile::uniform(self.program.buffers[buffer].offset + index * self.program.slot_pitch(buffer))
     }
 
     /// The buffer and address of a tile in shared memory.

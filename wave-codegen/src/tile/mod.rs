@@ -90,6 +90,7 @@ pub(crate) fn empty_program(request: &Request) -> Program {
         values: vec![],
         buffers: vec![],
         rings: vec![],
+        side_by_side: vec![],
         grid: Grid { workgroups: Expr::int(0), persistent: false, queue: None, cluster: 1 },
         waves: 1,
         body: Default::default(),
