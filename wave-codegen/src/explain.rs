@@ -64,7 +64,7 @@ pub fn explain(request: &Request) -> Result<Explanation> {
     if !request.target.is_amd() {
         backend::lower(&context, &mut module, request.target)?;
         backend::add_line_directives(&context, &mut module)?;
-        let text = backend::assemble(&module, request.target, false)?.code;
+        let text = backend::assemble(&module, request.target, &[])?.code;
         ptx = ptx_lines(&String::from_utf8_lossy(&text), &locations.into_values().collect::<Vec<_>>());
     }
     Ok(Explanation { ir: request.kernel.workers().iter().flat_map(ir_lines).collect(), mlir, ptx, tiles })

@@ -107,8 +107,11 @@ fn finish(scheduled: &Scheduled, request: &Request) -> Result<Output> {
     let (mut module, dispatches) = emit_all(&context, scheduled);
     let mlir = request.keep_text.then(|| module.as_operation().to_string());
     backend::lower(&context, &mut module, request.target)?;
-    let is_crowded = scheduled.programs.iter().any(program::Program::is_crowded);
-    let backend::Generated { code, effort } = backend::assemble(&module, request.target, is_crowded)?;
+    // NVIDIA's driver assigns the registers, so there they cost LLVM no time.
+    let crowded =
+        scheduled.programs.iter().zip(&dispatches).filter(|(it, _)| request.target.is_amd() && it.is_crowded());
+    let crowded: Vec<_> = crowded.map(|(_, dispatch)| dispatch.entry.clone()).collect();
+    let backend::Generated { code, effort } = backend::assemble(&module, request.target, &crowded)?;
     let tiles = request.tiling.dims.iter().map(|dim| dim.tile).collect();
     let variant = Variant { facts: request.facts.clone(), tiles, code, workspace: workspace.clone(), dispatches };
     Ok(Output { variant, mlir, stages: vec![], effort })

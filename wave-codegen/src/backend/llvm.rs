@@ -61,8 +61,8 @@ thread_local! {
 pub(super) enum Source<'a> {
     Mlir {
         module: &'a Module<'a>,
-        /// Whether some function has more live values than registers.
-        is_crowded: bool,
+        /// The functions that have more live values than registers.
+        crowded: &'a [String],
     },
     Assembly(&'a str),
 }
@@ -95,15 +95,15 @@ pub(crate) struct Effort {
 /// LLVM works on a thread of its own, because its fatal errors cannot return: see [`on_fatal_error`].
 pub(super) fn generate(source: Source, form: Form, machine: &'static Machine) -> Result<Generated> {
     initialise();
-    let (unit, is_crowded) = match source {
-        Source::Mlir { module, is_crowded } => (Unit::translate(module)?, is_crowded),
-        Source::Assembly(text) => (Unit::of_assembly(text), false),
+    let (unit, crowded) = match source {
+        Source::Mlir { module, crowded } => (Unit::translate(module)?, crowded.to_vec()),
+        Source::Assembly(text) => (Unit::of_assembly(text), vec![]),
     };
     let (reply, outcome) = channel();
     let work = move || {
         REPLY.set(Some(reply.clone()));
         // The caller waits for this message, so sending it cannot fail.
-        _ = reply.send(unit.compile(form, machine, is_crowded));
+        _ = reply.send(unit.compile(form, machine, &crowded));
     };
     let thread = std::thread::Builder::new().name("wave-llvm".into()).stack_size(STACK_BYTES).spawn(work);
     thread.map_err(|error| Error::new(format!("cannot start a thread for LLVM: {error}")).shortage())?;
@@ -209,7 +209,7 @@ impl Unit {
         }
     }
 
-    fn compile(&self, form: Form, machine: &Machine, is_crowded: bool) -> Outcome {
+    fn compile(&self, form: Form, machine: &Machine, crowded: &[String]) -> Outcome {
         let generator = Generator::new(machine, LLVMCodeGenOptLevel::LLVMCodeGenLevelAggressive)?;
         // SAFETY: the context, the module and the target machine are live, and only this thread uses them.
         unsafe {
@@ -224,8 +224,11 @@ impl Unit {
         }
         self.optimise(&generator, &format!("{PASSES}{}", machine.last_passes))?;
         self.verify()?;
-        let instructions = self.longest_function();
-        let effort = Effort { instructions, is_optimised: !is_crowded || instructions <= LONGEST_CROWDED };
+        let lengths = self.function_lengths();
+        let effort = Effort {
+            instructions: lengths.iter().map(|(_, length)| *length).max().unwrap_or(0),
+            is_optimised: lengths.iter().all(|(name, length)| *length <= LONGEST_CROWDED || !crowded.contains(name)),
+        };
         let code = match effort.is_optimised {
             true => self.emit(&generator, form)?,
             false => self.emit(&Generator::new(machine, LLVMCodeGenOptLevel::LLVMCodeGenLevelNone)?, form)?,
@@ -234,19 +237,20 @@ impl Unit {
         if errors.is_empty() { Ok(Generated { code, effort }) } else { Err(errors.join("\n")) }
     }
 
-    /// The instructions of its longest function.
-    fn longest_function(&self) -> usize {
+    /// Each function's name and number of instructions.
+    fn function_lengths(&self) -> Vec<(String, usize)> {
         fn each<T>(first: *mut T, next: unsafe extern "C" fn(*mut T) -> *mut T) -> impl Iterator<Item = *mut T> {
             let some = |item: *mut T| (!item.is_null()).then_some(item);
             // SAFETY: each item is a live member of the list that `next` steps through.
             std::iter::successors(some(first), move |item| some(unsafe { next(*item) }))
         }
-        // SAFETY: the module is live, and nothing changes it meanwhile.
+        // SAFETY: the module is live, and nothing changes it meanwhile. A name ends with a zero.
         unsafe {
             let blocks = |function| each(LLVMGetFirstBasicBlock(function), LLVMGetNextBasicBlock);
             let length = |block| each(LLVMGetFirstInstruction(block), LLVMGetNextInstruction).count();
             let functions = each(LLVMGetFirstFunction(self.module), LLVMGetNextFunction);
-            functions.map(|function| blocks(function).map(length).sum()).max().unwrap_or(0)
+            let name = |function| CStr::from_ptr(LLVMGetValueName2(function, &mut 0)).to_string_lossy().into_owned();
+            functions.map(|function| (name(function), blocks(function).map(length).sum())).collect()
         }
     }
 

@@ -21,17 +21,17 @@ use wait_states::Waits;
 use wave_core::{Error, Result, Target};
 
 /// Compiles a module that [`lower`] has converted: to a linked code object for AMD, and to PTX text for NVIDIA.
-/// `is_crowded` says whether some function has more live values than registers.
-pub(crate) fn assemble(module: &Module, target: Target, is_crowded: bool) -> Result<Generated> {
+/// `crowded` names the functions that have more live values than registers.
+pub(crate) fn assemble(module: &Module, target: Target, crowded: &[String]) -> Result<Generated> {
     let machine = Machine::of(target)?;
-    let source = Source::Mlir { module, is_crowded: is_crowded && machine.code_object };
+    let source = Source::Mlir { module, crowded };
     if !machine.code_object {
         return llvm::generate(source, Form::Text, machine);
     }
     // Only the assembler can move the code, its branches and its line table along for more wait states. Going through
     // text takes a little longer, but a crowded function is too slow to compile twice.
     let text = || llvm::generate(source, Form::Text, machine);
-    let assembly = is_crowded.then(text).transpose()?;
+    let assembly = (!crowded.is_empty()).then(text).transpose()?;
     let Generated { code: object, effort } = match &assembly {
         Some(Generated { code, effort }) => {
             Generated { code: reassemble(code, &Waits::default(), machine)?, effort: *effort }

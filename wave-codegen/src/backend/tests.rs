@@ -49,11 +49,11 @@ fn lowered<T>(source: &str, target: Target, then: impl FnOnce(&Module) -> Result
 }
 
 fn generate(module: &Module, form: Form) -> Result<Vec<u8>> {
-    Ok(llvm::generate(Source::Mlir { module, is_crowded: false }, form, &GFX942)?.code)
+    Ok(llvm::generate(Source::Mlir { module, crowded: &[] }, form, &GFX942)?.code)
 }
 
 fn compile(source: &str, target: Target) -> Result<Vec<u8>> {
-    lowered(source, target, |module| Ok(assemble(module, target, false)?.code))
+    lowered(source, target, |module| Ok(assemble(module, target, &[])?.code))
 }
 
 /// Runs one of LLVM's programs, which must succeed with no warning.
