@@ -51,14 +51,11 @@ struct Update {
 impl Update {
     /// The update of carried value `i`, if that starts at zero and serves nothing else.
     fn of(b: &Builder, loop_: Loop, i: usize) -> Option<Self> {
-        let (body, acc) = (loop_.body(), loop_.carried()[i]);
-        let uses = body.use_counts();
+        let (acc, defined) = (loop_.carried()[i], loop_.private_steps(b.program, i)?);
         let is_zero = |value: Value| b.constant(value).is_some_and(|literal| literal.bits == 0);
-        let is_private = |value: Value| uses.get(&value) == Some(&1) && b.program.ty(value) == b.program.ty(acc);
-        let defined = |value: Value| body.ops.iter().find(|op| op.results == [value] && is_private(value));
         let add = defined(loop_.yields()[i]).filter(|op| op.kind == Kind::Map(MapOp::Add))?;
         let kept = add.operands.iter().position(|operand| *operand == acc)?;
-        if !is_private(acc) || !is_zero(loop_.inits()[i]) {
+        if !is_zero(loop_.inits()[i]) {
             return None;
         }
         let term = add.operands[1 - kept];

@@ -40,11 +40,7 @@ pub(crate) fn defer_sums(program: &mut Program) -> Result<()> {
 /// zero and is only that, or in `total = max(total, greatest)` and its like.
 fn deferrable(b: &Builder, loop_: Loop, i: usize) -> Option<(usize, ReduceOp, Dim)> {
     let (body, total) = (loop_.body(), loop_.carried()[i]);
-    let uses = body.use_counts();
-    let defined = |value| {
-        let only_use = uses.get(&value) == Some(&1) && b.program.ty(value) == b.program.ty(total);
-        body.ops.iter().find(|op| op.results == [value]).filter(|_| only_use)
-    };
+    let defined = loop_.private_steps(b.program, i)?;
     let update = defined(loop_.yields()[i])?;
     let combine =
         [ReduceOp::Sum, ReduceOp::Max, ReduceOp::Min].into_iter().find(|it| update.kind == Kind::Map((*it).into()))?;
@@ -59,5 +55,5 @@ fn deferrable(b: &Builder, loop_: Loop, i: usize) -> Option<(usize, ReduceOp, Di
     let Kind::Reduce(reduction, dim) = term.kind else { return None };
     let counts_once = !is_sum || b.constant(loop_.inits()[i]).is_some_and(|literal| literal.bits == 0);
     let at = body.ops.iter().position(|op| op.results == term.results)?;
-    (reduction == combine && counts_once && uses[&total] == 1).then_some((at, combine, dim))
+    (reduction == combine && counts_once).then_some((at, combine, dim))
 }

@@ -9,7 +9,12 @@ const VECTOR_REGISTERS: u32 = 256;
 impl Program {
     /// Whether its live tiles at some operation take more registers than a thread has.
     pub fn is_crowded(&self) -> bool {
-        self.peak_in(&self.body, &mut FxHashSet::default()) > self.thread_registers().min(VECTOR_REGISTERS)
+        self.peak_in(&self.body, &mut FxHashSet::default()) > self.vector_registers()
+    }
+
+    /// Those of a thread's registers that its vector work can use.
+    pub fn vector_registers(&self) -> u32 {
+        self.thread_registers().min(VECTOR_REGISTERS)
     }
 
     /// The most registers that are live in `block`. `live` has what is live after `block`, and is left with what is live before it.

@@ -34,7 +34,7 @@ pub(crate) fn rotate_chains(program: &mut Program, attempt: &Attempt) -> Result<
             b.keep(op);
             return Ok(());
         };
-        let (needed, room) = (rotation.registers(b.program, &weightless), b.program.thread_registers().min(256));
+        let (needed, room) = (rotation.registers(b.program, &weightless), b.program.vector_registers());
         if needed <= room || settings.overlap == Some(true) {
             rotation.build(b);
             return Ok(());
