@@ -1,8 +1,9 @@
 """Prints a Rust file that compiles only while the public interface of `wave` and `wave-kernels` is all there.
 
-usage: list-interface.py FOLDER > tests/fixtures/interface-VERSION.rs
+usage: list-interface.py FOLDER EARLIER... > tests/fixtures/interface-VERSION.rs
 
-Run it once for each release. FOLDER has rustdoc's JSON (format 57) for the crates in CRATES:
+Run it once for each release. It leaves out what the EARLIER releases' files have. FOLDER has rustdoc's JSON (format 57)
+for the crates in CRATES:
 
     RUSTC_BOOTSTRAP=1 RUSTDOCFLAGS='-Zunstable-options --output-format json' cargo doc --no-deps --workspace --lib
 
@@ -287,7 +288,8 @@ def checks(speller: Speller, path: str, item: Json) -> Iterator[str]:
 
 def main() -> None:
     interface = Interface(Path(sys.argv[1]))
-    lines = ["// One release's public interface, as `scripts/list-interface.py` wrote it. It never changes."]
+    earlier = {line for file in sys.argv[2:] for line in Path(file).read_text().splitlines()}
+    lines = ["// What one release adds to the interface, as `scripts/list-interface.py` wrote it. It never changes."]
     for module, names in interface.modules.items():
         lines += [f"use {module}::{name} as _;" for name in names]
     for definition, path in interface.public.items():
@@ -297,7 +299,7 @@ def main() -> None:
                 lines += checks(Speller(crate, interface.public), path, item)
             except Unnameable as name:
                 lines.append(f"// `{path}` has `{name}` in its signature, which is private.")
-    print("\n".join(dict.fromkeys(lines)))
+    print("\n".join(line for line in dict.fromkeys(lines) if line not in earlier))
 
 
 if __name__ == "__main__":

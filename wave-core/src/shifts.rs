@@ -1,6 +1,6 @@
 //! Finds the running maxima that a kernel's results do not depend on, such as that of an online softmax.
 //!
-//! Each value gets a [`Form`], which says how it would change if the loop took any other numbers for its maxima:
+//! Each value gets a `Form`, which says how it would change if the loop took any other numbers for its maxima:
 //!
 //! ```text
 //! top = maximum(old, max(x, N))          + top

@@ -1,11 +1,12 @@
-"""Every Python name of release 0.1.0 is still there, and takes the calls that it took.
+"""Every Python name of each release is still there, and takes the calls that it took.
 
 The names are read from the package's source, its stubs and the registry, so this needs no PyTorch. Run as a script,
-it lists them for a new release.
+it lists those that a new release adds.
 """
 
 import ast
 import inspect
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -13,7 +14,8 @@ import pytest
 import wave_rs
 from wave_rs._library import entries
 
-LISTING = Path(__file__).parents[2] / "tests/fixtures/python-0.1.0.txt"
+FIXTURES = Path(__file__).parents[2] / "tests/fixtures"
+LISTINGS = [FIXTURES / f"python-{release}.txt" for release in ["0.1.0", "0.1.1"]]
 PACKAGE = Path(wave_rs.__file__).parent
 
 
@@ -56,7 +58,7 @@ def described(name: str, statement: ast.stmt) -> Iterator[tuple[str, str]]:
         case ast.ClassDef(bases=bases, body=body):
             yield name, f": {', '.join(map(ast.unparse, bases)) or 'object'}"
             for method in body:
-                if isinstance(method, ast.FunctionDef):
+                if isinstance(method, ast.FunctionDef) and not re.match("_[a-z]", method.name):
                     yield from described(f"{name}.{method.name}", method)
         case ast.Assign(value=value):
             yield name, f" = {ast.unparse(value)}"
@@ -82,7 +84,7 @@ def takes_every_call(new: inspect.Signature, old: inspect.Signature) -> bool:
 
 
 def released() -> Iterator[tuple[str, str]]:
-    for line in LISTING.read_text().splitlines():
+    for line in (line for listing in LISTINGS for line in listing.read_text().splitlines()):
         name, _, rest = line.partition("\t")
         yield name, rest
 
@@ -133,4 +135,5 @@ def test_a_break_is_noticed(new: str, is_kept: bool) -> None:
 
 if __name__ == "__main__":
     for entry in interface().items():
-        print(*entry, sep="\t")
+        if entry not in released():
+            print(*entry, sep="\t")

@@ -1,4 +1,4 @@
-//! The public interface of the first release is all still there. The Rust part of that is checked as this file compiles.
+//! The public interface of each release is all still there. The Rust part of that is checked as this file compiles.
 
 use super::folder::Folder;
 use crate::{Outcome, ensure};
@@ -10,16 +10,19 @@ use wave::prelude::*;
 #[allow(warnings, clippy::all, clippy::undocumented_unsafe_blocks)]
 mod items {
     include!("../../fixtures/interface-0.1.0.rs");
+    include!("../../fixtures/interface-0.1.1.rs");
 }
 
 /// Each subcommand with as few flags as it took, and with all of them.
-const COMMANDS: &str = include_str!("../../fixtures/commands-0.1.0.txt");
+const COMMANDS: &str =
+    concat!(include_str!("../../fixtures/commands-0.1.0.txt"), include_str!("../../fixtures/commands-0.1.1.txt"));
 /// Each kernel's name, tensors and settings.
-const KERNELS: &str = include_str!("../../fixtures/kernels-0.1.0.txt");
+const KERNELS: &str =
+    concat!(include_str!("../../fixtures/kernels-0.1.0.txt"), include_str!("../../fixtures/kernels-0.1.1.txt"));
 const CONSTRAINTS: &str = "workgroup.M=64 tiling.K=16 waves.M=2 vector.K=4 size.K=32 split.K=2 cluster.M=2 dynamic=M \
     shared=x registers=y waves_per_workgroup=2 threads_per_wave=64 waves_per_simd=1 mma=F32_16x16x16_F16 stages=2 \
     schedule=true producer=true tma=false overlap=true ping_pong=true persistent=true group=4 longest_first=true \
-    watchdog=true";
+    watchdog=true deterministic=true evict_first=true repack=true work_queue=true";
 
 pub fn all() -> Vec<Trial> {
     vec![
@@ -91,8 +94,8 @@ fn macro_arguments() -> Outcome {
         workgroup(M = rows), tiling(K = 16), waves(M = 2), vector(K = 4), size(K = 32), split(K = 2), cluster(M = 2),
         dynamic(M), shared(x), registers(y), waves_per_workgroup = 2, threads_per_wave = 64, waves_per_simd = 1,
         mma = F32_16x16x16_F16, stages = 2, schedule, producer, tma = false, overlap, ping_pong, persistent, group = 4,
-        longest_first, watchdog, gfx942(stages = 1), gfx90a(stages = 1), gfx950(stages = 1), sm_80(stages = 1),
-        sm_90a(stages = 1), constraints = choose
+        longest_first, watchdog, deterministic, evict_first, repack, work_queue, gfx942(stages = 1), gfx90a(stages = 1),
+        gfx950(stages = 1), sm_80(stages = 1), sm_90a(stages = 1), constraints = choose
     )]
     fn constrained(
         #[config] rows: u32,
