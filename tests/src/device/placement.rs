@@ -55,13 +55,17 @@ impl Placement {
         }
         let offset = MARGIN + usize::from(self == Self::Misaligned);
         let whole = [offset + span + MARGIN];
-        let memory = match self {
-            Self::Huge => AnyTensor::zeros(device, *dtype, &whole)?,
-            _ => HostTensor::poison(*dtype, &whole)?.upload(device)?,
-        };
-        let mut view = memory.strided(offset, shape, &strides)?;
-        view.copy_from_bytes(bytes)?;
-        Ok(Placed { view, surroundings: (self != Self::Huge).then_some(Surroundings { memory, offset, strides }) })
+        if self == Self::Huge {
+            let mut view = AnyTensor::zeros(device, *dtype, &whole)?.strided(offset, shape, &strides)?;
+            view.copy_from_bytes(bytes)?;
+            return Ok(Placed { view, surroundings: None });
+        }
+        // It is laid out on the host, because a GPU would take a copy for each run between two gaps.
+        let image = HostTensor::poison(*dtype, &whole)?.upload(&Device::reference())?;
+        image.strided(offset, shape, &strides)?.copy_from_bytes(bytes)?;
+        let memory = HostTensor::download(&image)?.upload(device)?;
+        let view = memory.strided(offset, shape, &strides)?;
+        Ok(Placed { view, surroundings: Some(Surroundings { memory, offset, strides }) })
     }
 }
 
