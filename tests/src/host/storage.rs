@@ -21,6 +21,7 @@ pub fn all() -> Vec<Trial> {
         trial("processes_share_the_cache", processes_share_the_cache),
         trial("a_cache_that_cannot_be_written", a_cache_that_cannot_be_written),
         trial("tuning_results", tuning_results),
+        trial("the_library_finds_its_first_results", the_library_finds_its_first_results),
         trial("a_full_disk", a_full_disk),
         trial("a_signal", a_signal),
         trial("real_disks", real_disks).with_ignored_flag(!can_mount()),
@@ -198,6 +199,17 @@ fn a_result_of_version_1_is_found() -> Outcome {
     let mut out = Tensor::zeros(&device, &[3])?;
     kept().with(Constraints::new().stages(1).size(N, 16)).launch(&device, (&x, &w, 4, &mut out))?;
     ensure!(out.to_vec()? == [32; 3], "this release does not find the results that an earlier one stored");
+    Ok(())
+}
+
+/// Each line has the name that release 0.1.0 gave a result's file, and the kernel that it tuned.
+fn the_library_finds_its_first_results(folder: &Folder) -> Outcome {
+    for line in include_str!("../../fixtures/tunings-0.1.0.txt").lines() {
+        let (file, kernel) = line.split_once(' ').ok_or("a file has a kernel")?;
+        let tune = format!("tune {} --sweep waves_per_workgroup=2 --device emulator", kernel.replace(' ', " --set "));
+        folder.wave_after(OWN_CACHE, &tune, 0, &[])?;
+        ensure!(folder.path("cache/tuning").join(file).exists(), "the stored result for `{kernel}` is no longer found");
+    }
     Ok(())
 }
 

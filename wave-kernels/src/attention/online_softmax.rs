@@ -156,7 +156,9 @@ impl<A: Float> Attended<A> {
 
     /// The natural logarithm of each softmax's sum.
     pub fn lse(self) -> Register<(B, HKV, G, M), f32> {
-        (self.sums.top * self.unit.recip() + fast_log2(self.sums.total) * LN_2).cast()
+        // Stored files know a kernel by its operations, and those of release 0.1.0 have this subtraction.
+        let log_total = fast_log2(self.sums.total) - 0f32;
+        (self.sums.top * self.unit.recip() + log_total * LN_2).cast()
     }
 
     /// Writes both.

@@ -5,9 +5,10 @@
 //! the IR must leave the digest as it was when the field has the value that its absence meant.
 
 use serde::Serialize;
+use std::collections::HashMap;
 use std::fmt;
 use wave_core::ir::{Access, Block, Dim, Kernel, Loop, MmaOptions, OpKind, Precision, Range, ReduceOp};
-use wave_core::ir::{Atomic, Value};
+use wave_core::ir::{Atomic, MapOp, Value};
 
 /// The XXH3-128 of some MessagePack. It prints as 32 hexadecimal digits.
 #[derive(Clone, Copy, Default, Serialize)]
@@ -28,7 +29,8 @@ impl fmt::Display for Digest {
 
 /// Stands for a kernel's name, its parameters and what its body does.
 pub(crate) fn fingerprint(kernel: &Kernel) -> Digest {
-    let mut walk = Walk { kernel, values: vec![Digest::default(); kernel.values.len()] };
+    let mut walk =
+        Walk { kernel, definitions: kernel.definitions(), values: vec![Digest::default(); kernel.values.len()] };
     let params = kernel.signature.params.iter();
     let params = params.map(|it| (&it.name, it.dtype, it.axes.as_ref().map(|axes| walk.names(axes)), it.output));
     let head = Digest::of(&(&kernel.signature.name, params.collect::<Vec<_>>(), walk.names(&kernel.grid)));
@@ -42,6 +44,7 @@ pub(crate) fn fingerprint(kernel: &Kernel) -> Digest {
 
 struct Walk<'a> {
     kernel: &'a Kernel,
+    definitions: HashMap<Value, &'a OpKind>,
     values: Vec<Digest>,
 }
 
@@ -81,7 +84,10 @@ impl<'a> Walk<'a> {
             OpKind::Scalar(param) => digest!("scalar", param.0),
             OpKind::Index(dim) => digest!("index", name(dim)),
             OpKind::TileSize(dim) => digest!("tile_size", name(dim)),
-            OpKind::Map(op, operands) => digest!("map", op, self.all(operands)),
+            OpKind::Map(op, operands) => {
+                let (op, operands) = self.exact_form(*op, operands);
+                digest!("map", op, self.all(operands))
+            }
             OpKind::Broadcast(input) => digest!("broadcast", of(input)),
             OpKind::Len(dim) => digest!("len", name(dim), past),
             OpKind::TileStart(dim) => digest!("tile_start", name(dim), past),
@@ -129,6 +135,19 @@ impl<'a> Walk<'a> {
             }
             // No compiled code does anything for it.
             OpKind::Print { .. } => past,
+        }
+    }
+
+    /// A function's fast form counts as the function, so a kernel that changes to it keeps its tuning results.
+    fn exact_form<'v>(&self, op: MapOp, operands: &'v [Value]) -> (MapOp, &'v [Value]) {
+        let is_one = |value| matches!(self.definitions.get(value), Some(OpKind::Const(it)) if it.to_f64() == 1.0);
+        match op {
+            MapOp::FastDiv if is_one(&operands[0]) => (MapOp::Reciprocal, &operands[1..]),
+            MapOp::FastDiv => (MapOp::Div, operands),
+            MapOp::FastLog => (MapOp::Log, operands),
+            MapOp::FastLog2 => (MapOp::Log2, operands),
+            MapOp::FastTanh => (MapOp::Tanh, operands),
+            _ => (op, operands),
         }
     }
 
