@@ -111,7 +111,8 @@ fn finish(scheduled: &Scheduled, request: &Request) -> Result<Output> {
     let crowded =
         scheduled.programs.iter().zip(&dispatches).filter(|(it, _)| request.target.is_amd() && it.is_crowded());
     let crowded: Vec<_> = crowded.map(|(_, dispatch)| dispatch.entry.clone()).collect();
-    let backend::Generated { code, effort } = backend::assemble(&module, request.target, &crowded)?;
+    let backend::Generated { code, effort } = backend::assemble(&module, request.target, &crowded)
+        .map_err(|error| if error.is_too_large() { error.at(request.kernel.location) } else { error })?;
     let tiles = request.tiling.dims.iter().map(|dim| dim.tile).collect();
     let variant = Variant { facts: request.facts.clone(), tiles, code, workspace: workspace.clone(), dispatches };
     Ok(Output { variant, mlir, stages: vec![], effort })

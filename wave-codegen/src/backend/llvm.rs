@@ -37,7 +37,10 @@ const OPTIONS: &[&CStr] = &[
 
 /// The most instructions of a function that is optimised though it will spill. The scheduler and the register allocator
 /// take a time that grows with the square of that, and here reaches half a minute. No library kernel has half as many.
-const LONGEST_CROWDED: usize = 18_000;
+pub(super) const LONGEST_CROWDED: usize = 18_000;
+
+/// How LLVM's error starts when a thread's stack is larger than the GPU allows.
+const STACK_OVERFLOW: &str = "stack frame size (";
 
 /// LLVM recurses over long chains of instructions.
 const STACK_BYTES: usize = 256 << 20;
@@ -108,7 +111,13 @@ pub(super) fn generate(source: Source, form: Form, machine: &'static Machine) ->
     let thread = std::thread::Builder::new().name("wave-llvm".into()).stack_size(STACK_BYTES).spawn(work);
     thread.map_err(|error| Error::new(format!("cannot start a thread for LLVM: {error}")).shortage())?;
     let outcome = outcome.recv().unwrap_or_else(|_| Err("its thread panicked".into()));
-    outcome.map_err(|said| internal(format!("LLVM could not compile for {}: {said}", machine.target.name())))
+    let target = machine.target.name();
+    outcome.map_err(|said| match said.contains(STACK_OVERFLOW) {
+        true => Error::new(format!("a thread spills more registers than its stack holds on {target}"))
+            .help("use smaller tiles or more waves")
+            .too_large(),
+        false => internal(format!("LLVM could not compile for {target}: {said}")),
+    })
 }
 
 pub(super) fn initialise() {
@@ -209,7 +218,7 @@ impl Unit {
         }
     }
 
-    fn compile(&self, form: Form, machine: &Machine, crowded: &[String]) -> Outcome {
+    fn compile(mut self, form: Form, machine: &Machine, crowded: &[String]) -> Outcome {
         let generator = Generator::new(machine, LLVMCodeGenOptLevel::LLVMCodeGenLevelAggressive)?;
         // SAFETY: the context, the module and the target machine are live, and only this thread uses them.
         unsafe {
@@ -225,16 +234,18 @@ impl Unit {
         self.optimise(&generator, &format!("{PASSES}{}", machine.last_passes))?;
         self.verify()?;
         let lengths = self.function_lengths();
-        let effort = Effort {
-            instructions: lengths.iter().map(|(_, length)| *length).max().unwrap_or(0),
-            is_optimised: lengths.iter().all(|(name, length)| *length <= LONGEST_CROWDED || !crowded.contains(name)),
-        };
-        let code = match effort.is_optimised {
-            true => self.emit(&generator, form)?,
-            false => self.emit(&Generator::new(machine, LLVMCodeGenOptLevel::LLVMCodeGenLevelNone)?, form)?,
-        };
-        let errors = ERRORS.take();
-        if errors.is_empty() { Ok(Generated { code, effort }) } else { Err(errors.join("\n")) }
+        let instructions = lengths.iter().map(|(_, length)| *length).max().unwrap_or(0);
+        let generated = |code, is_optimised| Generated { code, effort: Effort { instructions, is_optimised } };
+        if lengths.iter().any(|(name, length)| *length > LONGEST_CROWDED && crowded.contains(name)) {
+            // SAFETY: the module is live, and its context frees the copy too.
+            let copy = unsafe { LLVMCloneModule(self.module) };
+            match self.emit(&Generator::new(machine, LLVMCodeGenOptLevel::LLVMCodeGenLevelNone)?, form) {
+                // Only optimised code uses a place on the stack again. Code generation has rewritten the module.
+                Err(said) if said.contains(STACK_OVERFLOW) => self.module = copy,
+                outcome => return outcome.map(|code| generated(code, false)),
+            }
+        }
+        self.emit(&generator, form).map(|code| generated(code, true))
     }
 
     /// Each function's name and number of instructions.
@@ -298,15 +309,17 @@ impl Unit {
         };
         let (mut message, mut buffer) = (null_mut(), null_mut());
         // SAFETY: the module and the target machine are live, and the buffer is copied before it is freed.
-        unsafe {
+        let code = unsafe {
             if LLVMTargetMachineEmitToMemoryBuffer(generator.0, self.module, kind, &mut message, &mut buffer) != 0 {
                 return Err(take_message(message));
             }
             let code =
                 std::slice::from_raw_parts(LLVMGetBufferStart(buffer).cast(), LLVMGetBufferSize(buffer)).to_vec();
             LLVMDisposeMemoryBuffer(buffer);
-            Ok(code)
-        }
+            code
+        };
+        let errors = ERRORS.take();
+        if errors.is_empty() { Ok(code) } else { Err(errors.join("\n")) }
     }
 }
 

@@ -193,3 +193,52 @@ fn what_llvm_refuses_is_an_error() {
     }
     compile(AMD, Target::Gfx942).expect("the compiler still works");
 }
+
+/// A function that is too long to be optimised if it is crowded. It uses two arrays of `bytes` on its stack, one after the other.
+fn long_function(name: &str, bytes: usize) -> String {
+    let array = |array: &str| {
+        format!(
+            "llvm.intr.lifetime.start %{array} : !llvm.ptr<5>
+            %in_{array} = llvm.getelementptr %{array}[%n] : (!llvm.ptr<5>, i32) -> !llvm.ptr<5>, i32
+            llvm.store volatile %n, %in_{array} : i32, !llvm.ptr<5>
+            llvm.intr.lifetime.end %{array} : !llvm.ptr<5>"
+        )
+    };
+    format!(
+        "llvm.func @{name}(%n: i32) attributes {{rocdl.kernel}} {{
+            %one = arith.constant 1 : i32
+            %first = llvm.alloca %one x !llvm.array<{bytes} x i8> : (i32) -> !llvm.ptr<5>
+            %second = llvm.alloca %one x !llvm.array<{bytes} x i8> : (i32) -> !llvm.ptr<5>
+            {}\n{}\n{}
+            llvm.return
+        }}",
+        array("first"),
+        array("second"),
+        "rocdl.sched.barrier 0\n".repeat(llvm::LONGEST_CROWDED)
+    )
+}
+
+fn is_optimised(source: &str, target: Target, crowded: &str) -> Result<bool> {
+    lowered(source, target, |module| Ok(assemble(module, target, &[crowded.into()])?.effort.is_optimised))
+}
+
+#[test]
+fn only_a_function_that_is_both_long_and_crowded_is_not_optimised() {
+    let source = long_function("long", 64) + AMD;
+    assert!(!is_optimised(&source, Target::Gfx942, "long").unwrap());
+    assert!(is_optimised(&source, Target::Gfx942, "product").unwrap());
+}
+
+#[test]
+fn long_code_is_optimised_if_only_that_fits_the_stack() {
+    for target in [Target::Gfx90a, Target::Gfx942, Target::Gfx950] {
+        assert!(is_optimised(&long_function("long", 100_000), target, "long").unwrap(), "{}", target.name());
+    }
+}
+
+#[test]
+fn a_stack_that_is_too_large_is_refused_with_advice() {
+    let error = is_optimised(&long_function("long", 200_000), Target::Gfx942, "long").unwrap_err();
+    assert_eq!(error.message(), "a thread spills more registers than its stack holds on gfx942");
+    assert!(error.is_too_large() && error.advice() == Some("use smaller tiles or more waves"), "{error}");
+}
