@@ -134,6 +134,7 @@ def test_a_break_is_noticed(new: str, is_kept: bool) -> None:
 
 
 if __name__ == "__main__":
+    listed = set(released())
     for entry in interface().items():
-        if entry not in released():
+        if entry not in listed:
             print(*entry, sep="\t")
