@@ -56,7 +56,8 @@ fn check<T: Number, Acc: Number>(device: &Device, by_rows: bool, words: &str) ->
     expect("out", &out, cells(m, n).map(|at| product(0, at) + 2.0 * product(1, at) - product(2, at)))
 }
 
-/// As many products join as have 256 columns together, if their right inputs can continue each other.
+/// As many products join as have 256 columns together, if their right inputs can continue each other. If not, a remark
+/// says why.
 pub fn one_instruction_does_neighbours() -> Outcome {
     for (by_rows, words, expected) in [
         (true, "", &["192"][..]),
@@ -69,6 +70,9 @@ pub fn one_instruction_does_neighbours() -> Outcome {
         let text = String::from_utf8_lossy(compiled.code());
         let widths: BTreeSet<_> = text.split(".m64n").skip(1).filter_map(|rest| rest.split('k').next()).collect();
         ensure!(widths.iter().eq(expected), "with `{words}`, the instructions have {widths:?} columns");
+        let report = compiled.report().to_string();
+        let says_why = report.contains("reads the same left input again") && report.contains("a tile of 64 along `K`");
+        ensure!(says_why == (expected == ["64"]), "with `{words}`, the report is:\n{report}");
     }
     Ok(())
 }

@@ -45,8 +45,7 @@ impl<'c, 'p> Emitter<'c, 'p> {
 
     /// The first fragments of a narrow product's input, as far as there is `room` for them.
     fn read_narrow(&mut self, op: &Op, plan: &ProductPlan, room: &mut u32) -> Fragments<'c> {
-        let column = plan.columns[0].expect("a group has columns").0;
-        let columns = plan.column_run(self.program.extent(column));
+        let columns = plan.column_run(self.program);
         // One instruction's sums, so that each fragment serves one instruction.
         if columns >= BALANCED_COLUMNS || self.registers(op.result()).count() != columns as usize / 2 {
             return Vec::new();

@@ -69,7 +69,7 @@ impl<'c, 'p> Emitter<'c, 'p> {
         let [row, column]: [Dim; 2] =
             [&plan.rows, &plan.columns].map(|bits| bits[0].expect("a group has rows and columns").0);
         let right = &self.program.buffers[self.program.buffer(op.operands[1]).expect("it is in shared memory")].layout;
-        let stretch = plan.column_run(self.program.extent(column));
+        let stretch = plan.column_run(self.program);
         // Integer products come in steps of 16 columns, but for the narrowest.
         let is_int = plan.instruction.acc.is_int();
         let step = if is_int && stretch.is_multiple_of(16) { 16 } else { 8 };

@@ -78,12 +78,21 @@ impl Program {
 
     /// The buffers whose slots lie side by side with those of `buffer`, in their order and with itself.
     pub fn beside(&self, buffer: BufferId) -> Vec<BufferId> {
-        self.side_by_side.iter().find(|group| group.contains(&buffer)).cloned().unwrap_or_else(|| vec![buffer])
+        self.group_of(buffer).map_or_else(|| vec![buffer], <[_]>::to_vec)
+    }
+
+    fn group_of(&self, buffer: BufferId) -> Option<&[BufferId]> {
+        self.side_by_side.iter().map(Vec::as_slice).find(|group| group.contains(&buffer))
     }
 
     /// The bytes from one slot of `buffer` to the next.
     pub fn slot_pitch(&self, buffer: BufferId) -> u32 {
-        self.buffers[buffer].layout.slot_bytes() * self.beside(buffer).len() as u32
+        self.buffers[buffer].layout.slot_bytes() * self.group_of(buffer).map_or(1, <[_]>::len) as u32
+    }
+
+    /// Where a slot of `buffer` starts in shared memory.
+    pub fn slot_offset(&self, buffer: BufferId, slot: u32) -> u32 {
+        self.buffers[buffer].offset + slot * self.slot_pitch(buffer)
     }
 
     pub fn ring_of(&self, buffer: BufferId) -> Option<RingId> {

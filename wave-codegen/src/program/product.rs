@@ -1,6 +1,6 @@
 //! How a matrix instruction covers one product.
 
-use super::{Digit, Dim, Layout};
+use super::{Digit, Dim, Layout, Program};
 use wave_core::target::{Bit, Instruction, Issue, SCALE_BLOCK};
 
 /// For each bit of a hardware index, the dim and stride that it stands for. A tile too small for the instruction
@@ -45,10 +45,10 @@ impl ProductPlan {
         })
     }
 
-    /// How many neighbouring columns a warpgroup has, of the tile's `columns`.
-    pub fn column_run(&self, columns: u32) -> u32 {
+    /// How many neighbouring columns a warpgroup has.
+    pub fn column_run(&self, program: &Program) -> u32 {
         let (column, _) = self.columns[0].expect("a group has columns");
-        Layout { lanes: vec![], ..self.acc.clone() }.run(column, columns)
+        Layout { lanes: vec![], ..self.acc.clone() }.run(column, program.extent(column))
     }
 
     /// Whether it is a `wgmma`, whose result must be waited for.

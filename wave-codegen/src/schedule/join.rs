@@ -30,15 +30,34 @@ fn join_in(program: &mut Program, block: &mut Block) {
     while at < block.ops.len() {
         let count = joinable(program, block, at);
         let products = &mut block.ops[at..at + count];
-        let buffers: Vec<_> = products.iter().filter_map(|op| program.buffer(op.operands[1])).collect();
-        if count > 1 && place_side_by_side(program, buffers) {
-            for op in &mut products[..count - 1] {
-                let Kind::Product(plan) = &mut op.kind else { unreachable!("only products are joined") };
-                Rc::make_mut(plan).joins_next = true;
-            }
+        if count > 1
+            && let Err(Obstacle { cause, advice }) = join(program, products)
+        {
+            let message = format!("each of these {count} products reads the same left input again, because {cause}");
+            program.remark(products[0].location, message, &advice);
         }
         at += count.max(1);
     }
+}
+
+/// Why products stay apart.
+struct Obstacle {
+    cause: &'static str,
+    advice: String,
+}
+
+fn join(program: &mut Program, products: &mut [Op]) -> Result<(), Obstacle> {
+    let buffers: Vec<_> = products.iter().filter_map(|op| program.buffer(op.operands[1])).collect();
+    continues_in_next_slot(program, &products[0], buffers[0])?;
+    if !place_side_by_side(program, buffers) {
+        let advice = "give each product a right input of its own".into();
+        return Err(Obstacle { cause: "a right input is also used in another way", advice });
+    }
+    for op in products.iter_mut().rev().skip(1) {
+        let Kind::Product(plan) = &mut op.kind else { unreachable!("only products are joined") };
+        Rc::make_mut(plan).joins_next = true;
+    }
+    Ok(())
 }
 
 /// Makes each wait count joined products as one, of which there are at most `longest`. Where the block does not show which products
@@ -70,7 +89,7 @@ fn place_side_by_side(program: &mut Program, buffers: Vec<BufferId>) -> bool {
     program.side_by_side.contains(&buffers)
 }
 
-/// How many of the operations from `at` on one instruction can do.
+/// How many of the operations from `at` on are like products, with no more columns together than one instruction has.
 fn joinable(program: &Program, block: &Block, at: usize) -> usize {
     let first = &block.ops[at];
     let Some(columns) = columns(program, first) else { return 0 };
@@ -88,13 +107,30 @@ fn joinable(program: &Program, block: &Block, at: usize) -> usize {
     block.ops[at..].iter().take_while(is_alike).take((program.widest_wgmma() / columns) as usize).count()
 }
 
-/// The columns of a `wgmma` that takes all those of its right input, if more would lie right after that input's bytes.
+/// The columns of a `wgmma` that takes all those of its right input.
 fn columns(program: &Program, op: &Op) -> Option<u32> {
     let Kind::Product(plan) = &op.kind else { return None };
     let (column, _) = plan.columns[0].filter(|_| plan.is_asynchronous())?;
     let (right, columns) = (&program.buffers[program.buffer(op.operands[1])?].layout, program.extent(column));
-    let is_slowest = right.minor() == Some(column) || right.panels() == 1;
     let is_matrix = right.dims.iter().filter(|(dim, extent)| *dim != column && *extent > 1).count() == 1;
-    let is_whole = plan.column_run(columns) == columns && columns.is_multiple_of(16);
-    (is_slowest && is_matrix && is_whole && right.bytes() == right.slot_bytes()).then_some(columns)
+    (is_matrix && plan.column_run(program) == columns).then_some(columns)
+}
+
+/// Checks that more columns of `product` would lie right after the slot of its right input.
+fn continues_in_next_slot(program: &Program, product: &Op, right: BufferId) -> Result<(), Obstacle> {
+    let Kind::Product(plan) = &product.kind else { unreachable!("only products are joined") };
+    let (column, _) = plan.columns[0].expect("a group has columns");
+    let right = &program.buffers[right].layout;
+    if let Some(depth) = right.minor().filter(|minor| *minor != column && right.panels() > 1) {
+        let advice = format!("use a tile of {} along `{}`", right.width, program.names(&[depth]));
+        return Err(Obstacle { cause: "a right input is deeper than one row of shared memory", advice });
+    }
+    if !program.extent(column).is_multiple_of(16) || right.bytes() != right.slot_bytes() {
+        let advice = format!("use a multiple of 64 as the tile along `{}`", program.names(&[column]));
+        return Err(Obstacle {
+            cause: "a right input has too few columns to fill whole blocks of shared memory",
+            advice,
+        });
+    }
+    Ok(())
 }

@@ -103,7 +103,7 @@ impl<'p> Cluster<'p, '_, '_, '_> {
     pub(super) fn touch(&mut self, rank: u32, new: Touch<'p>) -> Result<()> {
         let (memory, buffer) = (&self.memories[rank as usize], &self.program.buffers[new.buffer]);
         let verb = if new.writes { "fills" } else { "reads" };
-        let last_slot = buffer.offset + (buffer.slots - 1) * self.program.slot_pitch(new.buffer);
+        let last_slot = self.program.slot_offset(new.buffer, buffer.slots - 1);
         if new.start < buffer.offset || new.end() > memory.room().min(last_slot + buffer.layout.slot_bytes()) {
             let what = format!("{verb} bytes {}..{}, outside the room for `{}`", new.start, new.end(), buffer.name);
             return Err(self.blame("an access out of bounds", new.op, what));

@@ -71,7 +71,7 @@ impl Addresses {
 
 impl<'p> Cluster<'p, '_, '_, '_> {
     pub(super) fn slot(&self, buffer: BufferId, index: u32) -> Tile {
-        Tile::uniform(self.program.buffers[buffer].offset + index * self.program.slot_pitch(buffer))
+        Tile::uniform(self.program.slot_offset(buffer, index))
     }
 
     /// The buffer and address of a tile in shared memory.
