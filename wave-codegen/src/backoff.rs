@@ -4,7 +4,7 @@
 //! is compiled again with a little less. If nothing that the user left open helps, the error gets advice that has been
 //! tried.
 
-use crate::backend::{RegisterCounts, Spills};
+use crate::backend::{RegisterCounts, Spills, Unoptimised};
 use crate::passes::{self, Attempt, Scheduled};
 use crate::{Output, Request, finish};
 use std::cell::Cell;
@@ -167,10 +167,13 @@ pub(crate) fn compile(request: &Request) -> Result<(Choices, Scheduled, Output)>
     let compile = |(choices, mut scheduled): (Choices, Scheduled)| {
         let output = finish(&scheduled, &choices.over(request).request)?;
         spent.update(|spent| spent + slow_instructions(&output, request));
-        if let Some(program) = scheduled.programs.last_mut().filter(|_| !output.effort.is_optimised) {
-            let message =
-                "the machine code is not optimised, because it is very long and spills, and that would take minutes";
-            program.remark(program.location, message.into(), "use smaller tiles or more waves");
+        if let Some((program, unoptimised)) = scheduled.programs.last_mut().zip(output.effort.unoptimised) {
+            let cause = match unoptimised {
+                Unoptimised::TooLong => "it is very long and spills, and that would take minutes",
+                Unoptimised::TooManyScalars => "it spills more scalar registers than LLVM optimises correctly",
+            };
+            let message = format!("the machine code is not optimised, because {cause}");
+            program.remark(program.location, message, "use smaller tiles or more waves");
         }
         Ok((choices, scheduled, output))
     };
@@ -197,8 +200,8 @@ pub(crate) fn compile(request: &Request) -> Result<(Choices, Scheduled, Output)>
 /// What `output` cost LLVM, in instructions of the slow kind.
 fn slow_instructions(output: &Output, request: &Request) -> usize {
     let counts = RegisterCounts::of(&output.variant.code, request.target);
-    let is_slow =
-        output.effort.is_optimised && counts.iter().any(|it| it.vector_spills + it.scalar_spills > MANY_SPILLS);
+    let is_slow = output.effort.unoptimised != Some(Unoptimised::TooLong)
+        && counts.iter().any(|it| it.vector_spills + it.scalar_spills > MANY_SPILLS);
     output.effort.instructions / if is_slow { 1 } else { QUICKER }
 }
 

@@ -25,7 +25,8 @@ const CASES: u64 = 3;
 const FIRST_SEED: u64 = 144;
 
 /// Faults of LLVM's that depend on the exact code, so that no smaller case stands for them.
-const KEPT: [(&str, [u64; 2]); 2] = [("barriers_hold", [4682, 4711]), ("wait_states_suffice", [4052, 41939])];
+const KEPT: [(&str, &[u64]); 3] =
+    [("barriers_hold", &[4682, 4711]), ("wait_states_suffice", &[4052, 41939]), ("spilled_scalars_survive", &[14385])];
 
 /// A few seeds.
 pub fn quick() -> Vec<Case> {
@@ -34,7 +35,7 @@ pub fn quick() -> Vec<Case> {
         Case::new(format!("{seeds:?}"), move |device| run(device, seeds.clone())).compiled_only()
     };
     let kept = KEPT.map(|(name, seeds)| {
-        Case::new(name, move |device| seeds.into_iter().try_for_each(|seed| agrees(device, seed))).compiled_only()
+        Case::new(name, move |device| seeds.iter().try_for_each(|seed| agrees(device, *seed))).compiled_only()
     });
     (0..CASES).map(|i| case(FIRST_SEED + i * SEEDS_IN_A_CASE)).chain(kept).collect()
 }

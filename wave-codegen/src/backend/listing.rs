@@ -79,6 +79,11 @@ impl Instruction {
         matches!(self.name(), "s_branch" | "s_getpc_b64")
     }
 
+    /// Whether it is the instruction that LLVM puts before each spill or copy of a register that holds spilled scalars.
+    pub fn enables_all_lanes(&self) -> bool {
+        self.name() == "s_or_saveexec_b64" && self.operands().nth(1) == Some("-1")
+    }
+
     /// Whether it is an MFMA whose accumulator is exactly the result of `other`.
     pub fn accumulates_onto(&self, other: &Self) -> bool {
         let accumulator = self.operands().nth(3).and_then(|operand| operand.split(' ').next());

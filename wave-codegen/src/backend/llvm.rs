@@ -33,7 +33,12 @@ const OPTIONS: &[&CStr] = &[
     // Coalescing is quadratic too, when a tile is carried through many loops. These cut such a chain with a copy.
     c"-large-interval-size-threshold=64",
     c"-large-interval-freq-threshold=16",
+    // The vector registers whose lanes may hold spilled scalars. Code takes only as many as it needs.
+    c"-amdgpu-num-vgprs-for-wwm-alloc=32",
 ];
+
+/// The lanes of those registers.
+pub(super) const SCALAR_SPILL_LANES: u32 = 32 * 64;
 
 /// The most instructions of a function that is optimised though it will spill. The scheduler and the register allocator
 /// take a time that grows with the square of that, and here reaches half a minute. No library kernel has half as many.
@@ -62,12 +67,17 @@ thread_local! {
 /// What LLVM starts from.
 #[derive(Clone, Copy)]
 pub(super) enum Source<'a> {
-    Mlir {
-        module: &'a Module<'a>,
-        /// The functions that have more live values than registers.
-        crowded: &'a [String],
-    },
+    Mlir(&'a Module<'a>, &'a Pressure),
     Assembly(&'a str),
+}
+
+/// What is known of a module's need for registers.
+#[derive(Clone, Default)]
+pub(super) struct Pressure {
+    /// The functions that have more live values than registers.
+    pub crowded: Vec<String>,
+    /// Whether its optimised code has needed more than [`SCALAR_SPILL_LANES`].
+    pub has_too_many_scalars: bool,
 }
 
 /// What it makes.
@@ -89,8 +99,16 @@ pub(crate) struct Generated {
 pub(crate) struct Effort {
     /// LLVM's instructions in the longest function.
     pub instructions: usize,
-    /// Whether the machine code was scheduled, and its registers assigned with care.
-    pub is_optimised: bool,
+    /// Why the machine code was not scheduled, nor its registers assigned with care, if that is so.
+    pub unoptimised: Option<Unoptimised>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Unoptimised {
+    /// A crowded function is longer than [`LONGEST_CROWDED`].
+    TooLong,
+    /// Optimised code was made first, but needed more than [`SCALAR_SPILL_LANES`].
+    TooManyScalars,
 }
 
 /// Compiles `source`.
@@ -98,15 +116,15 @@ pub(crate) struct Effort {
 /// LLVM works on a thread of its own, because its fatal errors cannot return: see [`on_fatal_error`].
 pub(super) fn generate(source: Source, form: Form, machine: &'static Machine) -> Result<Generated> {
     initialise();
-    let (unit, crowded) = match source {
-        Source::Mlir { module, crowded } => (Unit::translate(module)?, crowded.to_vec()),
-        Source::Assembly(text) => (Unit::of_assembly(text), vec![]),
+    let (unit, pressure) = match source {
+        Source::Mlir(module, pressure) => (Unit::translate(module)?, pressure.clone()),
+        Source::Assembly(text) => (Unit::of_assembly(text), Pressure::default()),
     };
     let (reply, outcome) = channel();
     let work = move || {
         REPLY.set(Some(reply.clone()));
         // The caller waits for this message, so sending it cannot fail.
-        _ = reply.send(unit.compile(form, machine, &crowded));
+        _ = reply.send(unit.compile(form, machine, &pressure));
     };
     let thread = std::thread::Builder::new().name("wave-llvm".into()).stack_size(STACK_BYTES).spawn(work);
     thread.map_err(|error| Error::new(format!("cannot start a thread for LLVM: {error}")).shortage())?;
@@ -218,7 +236,7 @@ impl Unit {
         }
     }
 
-    fn compile(mut self, form: Form, machine: &Machine, crowded: &[String]) -> Outcome {
+    fn compile(mut self, form: Form, machine: &Machine, pressure: &Pressure) -> Outcome {
         let generator = Generator::new(machine, LLVMCodeGenOptLevel::LLVMCodeGenLevelAggressive)?;
         // SAFETY: the context, the module and the target machine are live, and only this thread uses them.
         unsafe {
@@ -235,17 +253,21 @@ impl Unit {
         self.verify()?;
         let lengths = self.function_lengths();
         let instructions = lengths.iter().map(|(_, length)| *length).max().unwrap_or(0);
-        let generated = |code, is_optimised| Generated { code, effort: Effort { instructions, is_optimised } };
-        if lengths.iter().any(|(name, length)| *length > LONGEST_CROWDED && crowded.contains(name)) {
+        let generated = |code, unoptimised| Generated { code, effort: Effort { instructions, unoptimised } };
+        let plain = || Generator::new(machine, LLVMCodeGenOptLevel::LLVMCodeGenLevelNone);
+        if pressure.has_too_many_scalars {
+            return self.emit(&plain()?, form).map(|code| generated(code, Some(Unoptimised::TooManyScalars)));
+        }
+        if lengths.iter().any(|(name, length)| *length > LONGEST_CROWDED && pressure.crowded.contains(name)) {
             // SAFETY: the module is live, and its context frees the copy too.
             let copy = unsafe { LLVMCloneModule(self.module) };
-            match self.emit(&Generator::new(machine, LLVMCodeGenOptLevel::LLVMCodeGenLevelNone)?, form) {
+            match self.emit(&plain()?, form) {
                 // Only optimised code uses a place on the stack again. Code generation has rewritten the module.
                 Err(said) if said.contains(STACK_OVERFLOW) => self.module = copy,
-                outcome => return outcome.map(|code| generated(code, false)),
+                outcome => return outcome.map(|code| generated(code, Some(Unoptimised::TooLong))),
             }
         }
-        self.emit(&generator, form).map(|code| generated(code, true))
+        self.emit(&generator, form).map(|code| generated(code, None))
     }
 
     /// Each function's name and number of instructions.

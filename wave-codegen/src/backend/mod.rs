@@ -10,12 +10,12 @@ mod spills;
 mod tests;
 mod wait_states;
 
-pub(crate) use llvm::{Effort, Generated};
+pub(crate) use llvm::{Effort, Generated, Unoptimised};
 pub(crate) use mlir::{add_line_directives, context, lower};
 pub(crate) use spills::{RegisterCounts, Spills};
 
-use listing::Listing;
-use llvm::{Form, Source};
+use listing::{Instruction, Listing};
+use llvm::{Form, Pressure, SCALAR_SPILL_LANES, Source};
 use melior::ir::Module;
 use wait_states::Waits;
 use wave_core::{Error, Result, Target};
@@ -24,14 +24,31 @@ use wave_core::{Error, Result, Target};
 /// `crowded` names the functions that have more live values than registers.
 pub(crate) fn assemble(module: &Module, target: Target, crowded: &[String]) -> Result<Generated> {
     let machine = Machine::of(target)?;
-    let source = Source::Mlir { module, crowded };
+    let pressure = Pressure { crowded: crowded.to_vec(), has_too_many_scalars: false };
     if !machine.code_object {
-        return llvm::generate(source, Form::Text, machine);
+        return llvm::generate(Source::Mlir(module, &pressure), Form::Text, machine);
     }
+    let first = code_object(module, &pressure, machine)?;
+    if first.effort.unoptimised.is_none() && has_too_many_scalars(&first.code, machine)? {
+        return code_object(module, &Pressure { has_too_many_scalars: true, ..pressure }, machine);
+    }
+    Ok(first)
+}
+
+/// Whether the vector registers that hold spilled scalars were themselves spilled or copied, where LLVM 22's optimising
+/// allocator can lose what they hold. The count of spills only rules that out, since spills may share a lane.
+fn has_too_many_scalars(code: &[u8], machine: &Machine) -> Result<bool> {
+    let is_possible = RegisterCounts::of(code, machine.target).iter().any(|it| it.scalar_spills > SCALAR_SPILL_LANES);
+    Ok(is_possible && Listing::of(code, machine)?.instructions.iter().any(Instruction::enables_all_lanes))
+}
+
+/// Compiles and links for AMD, with the wait states that LLVM leaves out.
+fn code_object(module: &Module, pressure: &Pressure, machine: &'static Machine) -> Result<Generated> {
+    let source = Source::Mlir(module, pressure);
     // Only the assembler can move the code, its branches and its line table along for more wait states. Going through
     // text takes a little longer, but a crowded function is too slow to compile twice.
     let text = || llvm::generate(source, Form::Text, machine);
-    let assembly = (!crowded.is_empty()).then(text).transpose()?;
+    let assembly = (!pressure.crowded.is_empty()).then(text).transpose()?;
     let Generated { code: object, effort } = match &assembly {
         Some(Generated { code, effort }) => {
             Generated { code: reassemble(code, &Waits::default(), machine)?, effort: *effort }

@@ -49,7 +49,7 @@ fn lowered<T>(source: &str, target: Target, then: impl FnOnce(&Module) -> Result
 }
 
 fn generate(module: &Module, form: Form) -> Result<Vec<u8>> {
-    Ok(llvm::generate(Source::Mlir { module, crowded: &[] }, form, &GFX942)?.code)
+    Ok(llvm::generate(Source::Mlir(module, &Pressure::default()), form, &GFX942)?.code)
 }
 
 fn compile(source: &str, target: Target) -> Result<Vec<u8>> {
@@ -219,7 +219,7 @@ fn long_function(name: &str, bytes: usize) -> String {
 }
 
 fn is_optimised(source: &str, target: Target, crowded: &str) -> Result<bool> {
-    lowered(source, target, |module| Ok(assemble(module, target, &[crowded.into()])?.effort.is_optimised))
+    lowered(source, target, |module| Ok(assemble(module, target, &[crowded.into()])?.effort.unoptimised.is_none()))
 }
 
 #[test]
@@ -241,4 +241,25 @@ fn a_stack_that_is_too_large_is_refused_with_advice() {
     let error = is_optimised(&long_function("long", 200_000), Target::Gfx942, "long").unwrap_err();
     assert_eq!(error.message(), "a thread spills more registers than its stack holds on gfx942");
     assert!(error.is_too_large() && error.advice() == Some("use smaller tiles or more waves"), "{error}");
+}
+
+/// Compiles a function that has `count` scalars live at once.
+fn with_live_scalars(count: u32) -> Generated {
+    let make = (0..count).map(|i| format!(r#"%s{i} = llvm.inline_asm has_side_effects "", "=s" : () -> i32"#));
+    let take = (0..count).map(|i| format!(r#"llvm.inline_asm has_side_effects "", "s" %s{i} : (i32) -> ()"#));
+    let body = make.chain(take).collect::<Vec<_>>().join("\n");
+    let source = format!("llvm.func @scalars() attributes {{rocdl.kernel}} {{ {body}\nllvm.return }}");
+    lowered(&source, Target::Gfx942, |module| assemble(module, Target::Gfx942, &[])).unwrap()
+}
+
+#[test]
+fn registers_that_hold_spilled_scalars_stay_in_place() {
+    let Generated { code, effort } = with_live_scalars(SCALAR_SPILL_LANES);
+    assert_eq!(effort.unoptimised, None);
+    assert!(!Listing::of(&code, &GFX942).unwrap().instructions.iter().any(Instruction::enables_all_lanes));
+}
+
+#[test]
+fn code_with_more_scalars_than_those_hold_is_not_optimised() {
+    assert_eq!(with_live_scalars(SCALAR_SPILL_LANES + 512).effort.unoptimised, Some(Unoptimised::TooManyScalars));
 }
