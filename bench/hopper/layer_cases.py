@@ -34,11 +34,12 @@ def _from_graph(launch: Launch) -> Launch:
     with torch.cuda.graph(graph):
         result = launch()
 
-    def replay() -> Tensor:
+    def replay(kept_alive: Launch) -> Tensor:
         graph.replay()
         return result
 
-    return replay
+    # The graph holds only addresses, and `launch` may be the last owner of the tensors at them.
+    return partial(replay, launch)
 
 
 def _product(kernel: str, tensors: dict[str, Tensor], a: Tensor, b: Tensor) -> Problem:
